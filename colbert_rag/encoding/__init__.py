@@ -1,0 +1,1 @@
+"""Text to vectors: checkpoints, windows and the fast CPU route."""

@@ -1,0 +1,29 @@
+"""Sizes past which input is refused. The table in docs/api.md lists them for users."""
+
+import numbers
+
+from .errors import InputError
+
+DOCUMENT_CHARACTERS = 10_000_000
+DOCUMENT_VECTORS = 4_000_000
+DOCUMENT_WINDOWS = 65_536
+QUERY_CHARACTERS = 100_000
+QUERY_VECTORS = 8_192
+DIMENSIONS = 4_096
+MAGNITUDE = 1e9  # squares and sums of such values stay far inside float32
+ID_CHARACTERS = 65_536
+METADATA_BYTES = 16_000_000
+SHELF_VALUE_BYTES = 256_000_000
+NESTING = 32
+FILTER_CONDITIONS = 10_000
+
+
+def require_within(size: int, limit: int, subject: str, unit: str) -> None:
+    if size > limit:
+        raise InputError(f"{subject} has {size:,} {unit}; the limit is {limit:,}.")
+
+
+def require_count(value: object, name: str, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)

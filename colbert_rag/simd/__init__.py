@@ -1,0 +1,1 @@
+"""Portable vector operations for numba: the only code that knows one CPU from another."""

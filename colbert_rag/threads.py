@@ -1,0 +1,39 @@
+"""Worker threads for kernels that release the GIL. The library never starts a process."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numba
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or NUMBA_NUM_THREADS when that is set."""
+    return int(numba.config.NUMBA_NUM_THREADS)
+
+
+@functools.cache
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_count(), thread_name_prefix="colbert-rag")
+
+
+def workers() -> ThreadPoolExecutor:
+    # Threads do not survive a fork, so each process has a pool of its own.
+    return _pool(os.getpid())
+
+
+def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`function` of each item, in order. It must not call `parallel_map` itself."""
+    items = list(items)
+    if len(items) < 2:
+        return [function(item) for item in items]
+    return list(workers().map(function, items))
+
+
+def slices(length: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
