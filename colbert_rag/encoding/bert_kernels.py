@@ -29,6 +29,7 @@ FINISHED = -1
 NO_TICKET = -2
 ROW_BLOCK = 128  # this many quantised rows stay in the second-level cache while the weights stream past
 SPINS = 400_000  # about a tenth of a millisecond, after which a waiting thread gives way
+LARGEST_BYTE = 255
 LOG2_E = 1.4426950408889634
 
 
@@ -46,7 +47,6 @@ class Weights(NamedTuple):
     projection: np.ndarray  # float32 panels
     heads: int
     epsilon: float
-    largest_byte: int
 
 
 class Work(NamedTuple):
@@ -90,13 +90,13 @@ def _normalise(row: Any, width: int, norm: Any, epsilon: float) -> None:
 
 
 @routine
-def _quantise(row: Any, width: int, channels: Any, largest: int, out: Any, out_range: Any) -> None:
+def _quantise(row: Any, width: int, channels: Any, out: Any, out_range: Any) -> None:
     low, high = fill(np.inf, float32), fill(-np.inf, float32)
     for i in range(0, width, LANES):
         value = (load(row, i) - load(channels, i)) * load(channels, width + i)
         low, high = minimum(low, value), maximum(high, value)
     start = lowest(low)
-    step = max(highest(high) - start, 1e-20) / largest
+    step = max(highest(high) - start, 1e-20) / LARGEST_BYTE
     for i in range(0, width, LANES):
         value = (load(row, i) - load(channels, i)) * load(channels, width + i)
         store(out, i, convert(multiply_add(value - start, 1 / step, 0.5), uint8))
@@ -222,7 +222,7 @@ def forward(weights: Weights, work: Work, ticket: int) -> int:
             channels = at(linear.inputs, layer * 2 * depth)
             for token in range(start, stop):
                 row_bytes, row_range = at(work.quantised, token * depth), at(work.ranges, 2 * token)
-                _quantise(at(source, token * depth), depth, channels, weights.largest_byte, row_bytes, row_range)
+                _quantise(at(source, token * depth), depth, channels, row_bytes, row_range)
         else:
             out = stream if role % 2 else wide
             _multiply(at(work.quantised, 0), at(work.ranges, 0), tokens, linear, layer, role, part, parts, out)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..simd.lanes import LANES
 from ..simd.memory import CACHE_LINE, aligned, aligned_copy, round_up
-from ..simd.tile import ROWS, largest_row_byte
+from ..simd.tile import ROWS
 from ..threads import parallel_map, thread_count, workers
 from .bert_kernels import FINISHED, NO_TICKET, Linear, Weights, Work, forward
 from .tokens import ModelInput, batches
@@ -35,7 +35,6 @@ class Int8Route:
             aligned_copy(arrays["projection"]),
             int(arrays["heads"]),
             float(arrays["epsilon"]),
-            largest_row_byte(),
         )
         self._widest = max(linear.outputs.shape[2] for linear in linears)
         self._per_thread = threading.local()

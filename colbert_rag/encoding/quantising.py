@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from ..simd.lanes import LANES
-from ..simd.tile import pack_columns
-from .bert_kernels import LOG2_E, Linear
+from ..simd.target import instruction_set
+from ..simd.tile import pack_columns, quantise_columns
+from .bert_kernels import LARGEST_BYTE, LOG2_E, Linear
 from .tokens import ModelInput
 from .torch_route import TorchRoute
 
 # SmoothQuant's alpha: how much of an input channel's spread moves into the weights.
-SMOOTHING = 0.5
+SMOOTHING = 0.55
 
 
 def can_quantise(route: TorchRoute) -> bool:
@@ -90,11 +91,10 @@ def _quantise_linear(weight: torch.Tensor, bias: torch.Tensor, inputs: torch.Ten
     spread = (inputs - centre).abs().amax(0)
     spread = spread.clamp(min=spread.median().item() + 1e-6)  # a channel quiet in the sample may yet fire
     smoothing = spread**SMOOTHING / weight.abs().amax(0).clamp(min=1e-4) ** (1 - SMOOTHING)
-    smoothed = weight * smoothing
-    scale = smoothed.abs().amax(1).clamp(min=1e-12) / 127
-    whole = (smoothed / scale[:, None]).round()
+    bound = LARGEST_BYTE if instruction_set() == "avx2" else None
+    whole, scale = quantise_columns((weight * smoothing).numpy(), bound)
     return Linear(
-        pack_columns(whole.to(torch.int8).numpy()),
+        pack_columns(whole),
         torch.stack([centre, 1 / smoothing]).numpy(),
-        torch.stack([scale, whole.sum(1) * scale, bias + weight @ centre]).numpy(),
+        np.array([scale, whole.sum(1) * scale, (bias + weight @ centre).numpy()], np.float32),
     )

@@ -19,8 +19,9 @@ from .target import instruction_set
 ROWS = 8
 TILE = ROWS * LANES
 WORD = 4
-# AVX2 adds pairs of byte products in 16 bits, which overflows if a row's byte is larger than this.
-PORTABLE_BYTE = 127
+# AVX2 has no byte dot product. It is half as fast again when it sums this many words in 16 bits
+# before widening, so byte rows are whole runs long, and `quantise_columns` keeps the sums in range.
+RUN = 8
 # Bytes prefetched per word: four tiles, which is one query, fetch one whole panel between them.
 PREFETCH_STEP = LANES
 
@@ -28,40 +29,56 @@ PREFETCH_STEP = LANES
 _BLOCKING = {"avx512": (16, 8, 2), "avxvnni": (8, 4, 2), "avx2": (8, 4, 2), "generic": (4, 4, 2)}
 
 
-def largest_row_byte() -> int:
-    return PORTABLE_BYTE if instruction_set() == "avx2" else 255
+def quantise_columns(matrix: np.ndarray, largest_row_byte: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Int8 values and a scale for each column of (columns, depth).
+
+    The scale is coarse enough that AVX2 cannot overflow on rows of bytes up to `largest_row_byte`.
+    None sets no such bound, for columns that AVX2 will never see.
+    """
+    scale = np.maximum(np.abs(matrix).max(1) / 127, 1e-30)
+    if largest_row_byte is not None:
+        # A 16-bit sum takes the same half of each word in a run.
+        terms = matrix.reshape(len(matrix), -1, RUN, 2, 2).transpose(0, 1, 3, 2, 4).reshape(len(matrix), -1, 2 * RUN)
+        one_sided = (np.abs(terms).sum(2) + np.abs(terms.sum(2))).max(1) / 2
+        rounding = RUN  # up to a half on each term
+        scale = np.maximum(scale, one_sided / (np.iinfo(np.int16).max // largest_row_byte - rounding))
+    return np.rint(matrix / scale[:, None]).astype(np.int8), scale
 
 
-def pack_columns(matrix: np.ndarray, depth: int | None = None) -> np.ndarray:
+def pack_columns(matrix: np.ndarray) -> np.ndarray:
     """Lay out (columns, depth) as (panel, word, 32 columns, the values of a word), padded with zeros."""
-    per_word = WORD // matrix.itemsize
-    padded = np.zeros((round_up(len(matrix), LANES), round_up(depth or matrix.shape[1], per_word)), matrix.dtype)
-    padded[: len(matrix), : matrix.shape[1]] = matrix
-    panels = padded.reshape(len(padded) // LANES, LANES, -1, per_word).transpose(0, 2, 1, 3)
+    count, depth = matrix.shape
+    padded = np.zeros((round_up(count, LANES), depth), matrix.dtype)
+    padded[:count] = matrix
+    panels = padded.reshape(len(padded) // LANES, LANES, -1, WORD // matrix.itemsize).transpose(0, 2, 1, 3)
     packed = aligned(panels.shape, matrix.dtype)
     packed[...] = panels
     return packed
 
 
+def _as_bytes(builder: Any, *vectors: Any) -> list[Any]:
+    return [builder.bitcast(v, ir.VectorType(ir.IntType(8), v.type.count * WORD)) for v in vectors]
+
+
+def _add_float_products(builder: Any, sums: Any, row: Any, columns: Any) -> Any:
+    return call_llvm(builder, f"llvm.fmuladd.v{sums.type.count}f32", sums.type, [row, columns, sums])
+
+
 def _add_byte_products(builder: Any, sums: Any, row: Any, columns: Any) -> Any:
-    width, target = sums.type.count, instruction_set()
-    if target in ("avx512", "avxvnni"):
-        return call_llvm(builder, f"llvm.x86.avx512.vpdpbusd.{width * 32}", sums.type, [sums, row, columns])
-    row, columns = (builder.bitcast(v, ir.VectorType(ir.IntType(8), width * WORD)) for v in (row, columns))
-    if target == "avx2":
-        shorts = ir.VectorType(ir.IntType(16), width * 2)
-        pairs = call_llvm(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, [row, columns])
-        ones = ir.Constant(shorts, [1] * shorts.count)
-        return builder.add(sums, call_llvm(builder, "llvm.x86.avx2.pmadd.wd", sums.type, [pairs, ones]))
-    wide = ir.VectorType(I32, width * WORD)
+    if instruction_set() != "generic":
+        name = f"llvm.x86.avx512.vpdpbusd.{sums.type.count * 32}"
+        return call_llvm(builder, name, sums.type, [sums, row, columns])
+    wide = ir.VectorType(I32, sums.type.count * WORD)
+    row, columns = _as_bytes(builder, row, columns)
     products = builder.mul(builder.zext(row, wide), builder.sext(columns, wide))
     for byte in range(WORD):
         sums = builder.add(sums, shuffle(builder, products, range(byte, wide.count, WORD)))
     return sums
 
 
-def _add_float_products(builder: Any, sums: Any, row: Any, columns: Any) -> Any:
-    return call_llvm(builder, f"llvm.fmuladd.v{sums.type.count}f32", sums.type, [row, columns, sums])
+def _add_short_products(builder: Any, sums: Any, row: Any, columns: Any) -> Any:
+    pairs = call_llvm(builder, "llvm.x86.avx2.pmadd.ub.sw", sums.type, _as_bytes(builder, row, columns))
+    return builder.add(sums, pairs)
 
 
 @intrinsic
@@ -74,36 +91,52 @@ def multiply_tile(
     `upcoming` is None, or a pointer to memory that is prefetched along the way.
     """
     is_float = rows.dtype == types.float32
+    in_runs = not is_float and instruction_set() == "avx2"
+    add_products = _add_float_products if is_float else _add_short_products if in_runs else _add_byte_products
+    width, block_rows, block_registers = _BLOCKING[instruction_set()]
+    registers = LANES // width
     word = ir.FloatType() if is_float else I32
-    add_products = _add_float_products if is_float else _add_byte_products
+    vector = ir.VectorType(word, width)
+    running = ir.VectorType(ir.IntType(16), 2 * width) if in_runs else vector
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         first_row, row_stride, row_count, columns, word_count, result, ahead = args
-        width, block_rows, block_registers = _BLOCKING[instruction_set()]
-        vector, index = ir.VectorType(word, width), row_stride.type
+        index = row_stride.type
         columns, result = (builder.bitcast(pointer, vector.as_pointer()) for pointer in (columns, result))
-        registers = LANES // width
 
         def row_pointer(row: int) -> Any:
             present = builder.icmp_signed("<", index(row), row_count)
             clamped = builder.select(present, index(row), builder.sub(row_count, index(1)))
             return builder.bitcast(builder.gep(first_row, [builder.mul(clamped, row_stride)]), word.as_pointer())
 
-        def emit_block(row_range: range, register_range: range) -> None:
-            pointers = {row: row_pointer(row) for row in row_range}
-            sums = {(r, c): cgutils.alloca_once_value(builder, vector(None)) for r in row_range for c in register_range}
-            with cgutils.for_range(builder, word_count) as loop:
-                if upcoming != types.none and row_range.start == register_range.start == 0:
-                    offset = builder.mul(loop.index, index(PREFETCH_STEP))
+        def sum_words(pointers: dict[int, Any], chosen: range, first: Any, length: Any) -> list[Any]:
+            sums = {(r, c): cgutils.alloca_once_value(builder, running(None)) for r in pointers for c in chosen}
+            with cgutils.for_range(builder, length) as loop:
+                position = builder.add(first, loop.index)
+                if upcoming != types.none and (0, 0) in sums:
+                    offset = builder.mul(position, index(PREFETCH_STEP))
                     emit_prefetch(builder, builder.gep(builder.bitcast(ahead, BYTES), [offset]))
-                line = builder.gep(columns, [builder.mul(loop.index, index(registers))])
-                loaded = {c: builder.load(builder.gep(line, [index(c)]), align=1) for c in register_range}
-                for r in row_range:
-                    value = repeat(builder, builder.load(builder.gep(pointers[r], [loop.index]), align=1), width)
-                    for c in register_range:
+                line = builder.gep(columns, [builder.mul(position, index(registers))])
+                loaded = {c: builder.load(builder.gep(line, [index(c)]), align=1) for c in chosen}
+                for r, pointer in pointers.items():
+                    value = repeat(builder, builder.load(builder.gep(pointer, [position]), align=1), width)
+                    for c in chosen:
                         builder.store(add_products(builder, builder.load(sums[r, c]), value, loaded[c]), sums[r, c])
-            for (r, c), slot in sums.items():
-                builder.store(builder.load(slot), builder.gep(result, [index(r * registers + c)]), align=1)
+            return [builder.load(slot) for slot in sums.values()]
+
+        def emit_block(row_range: range, chosen: range) -> None:
+            pointers = {row: row_pointer(row) for row in row_range}
+            targets = [builder.gep(result, [index(r * registers + c)]) for r in row_range for c in chosen]
+            whole = [vector(None)] * len(targets) if in_runs else sum_words(pointers, chosen, index(0), word_count)
+            for target, value in zip(targets, whole, strict=True):
+                builder.store(value, target, align=1)
+            if not in_runs:
+                return
+            ones = ir.Constant(running, [1] * running.count)
+            with cgutils.for_range_slice(builder, index(0), word_count, index(RUN)) as (first, _):
+                for target, shorts in zip(targets, sum_words(pointers, chosen, first, index(RUN)), strict=True):
+                    widened = call_llvm(builder, "llvm.x86.avx2.pmadd.wd", vector, [shorts, ones])
+                    builder.store(builder.add(builder.load(target, align=1), widened), target, align=1)
 
         for row in range(0, ROWS, block_rows):
             for register in range(0, registers, block_registers):
