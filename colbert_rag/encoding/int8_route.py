@@ -1,13 +1,12 @@
 """The fast CPU route: runs quantised BERT weights through our kernels, without torch."""
 
-import threading
 import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ..simd.lanes import LANES
-from ..simd.memory import CACHE_LINE, aligned, aligned_copy, round_up
+from ..simd.memory import CACHE_LINE, Buffers, aligned_copy, round_up
 from ..simd.tile import ROWS
 from ..threads import parallel_map, thread_count, workers
 from .bert_kernels import FINISHED, NO_TICKET, Linear, Weights, Work, forward
@@ -37,7 +36,7 @@ class Int8Route:
             float(arrays["epsilon"]),
         )
         self._widest = max(linear.outputs.shape[2] for linear in linears)
-        self._per_thread = threading.local()
+        self._buffers = Buffers()
 
     def __call__(self, inputs: Sequence[ModelInput]) -> list[np.ndarray]:
         groups = [inputs[span] for span in batches([len(item.ids) for item in inputs], BATCH_TOKENS)]
@@ -56,7 +55,7 @@ class Int8Route:
         except BaseException:
             # An interrupted thread may hold a ticket. Free the others, and leave them the buffers.
             work.counters[:] = np.iinfo(np.int64).max // 2
-            self._per_thread.__dict__.clear()
+            self._buffers.arrays.clear()
             raise
         vectors = work.output[:, : len(self._projection_bias)] + self._projection_bias
         if self._normalised:
@@ -90,8 +89,4 @@ class Int8Route:
         )
 
     def _buffer(self, name: str, rows: int, columns: int) -> np.ndarray:
-        """Reused between calls, since fresh pages would cost a query as much as a layer does."""
-        buffers = self._per_thread.__dict__
-        if name not in buffers or len(buffers[name]) < rows * columns:
-            buffers[name] = aligned((rows * columns,), np.float32)
-        return buffers[name][: rows * columns].reshape(rows, columns)
+        return self._buffers.get(name, (rows, columns), np.float32)

@@ -1,6 +1,7 @@
 """Pointers, prefetching and atomic counters for kernels, and arrays aligned for them."""
 
 import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,12 @@ def round_up(value: int, step: int) -> int:
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An uninitialised array that starts on a cache line, so that no vector load straddles two."""
+    """An uninitialised array that starts on a cache line, so that no vector load straddles two.
+
+    A spare line follows it, because kernels read whole vectors past the end of short rows.
+    """
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + CACHE_LINE, np.uint8)
+    raw = np.empty(size + 2 * CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
 
@@ -29,6 +33,31 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
     copy = aligned(array.shape, array.dtype)
     copy[...] = array
     return copy
+
+
+class Buffers(threading.local):
+    """Each thread's working arrays, reused between calls: fresh pages would cost as much as the work."""
+
+    LARGEST_KEPT = 256 << 20
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+
+    def get(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        space = self.arrays.get(name)
+        if space is None or len(space) < size:
+            space = aligned((size,), np.uint8)
+            if size <= self.LARGEST_KEPT:
+                self.arrays[name] = space
+        return np.ndarray(shape, dtype, space)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view typed like a mapped file's arrays, so that a kernel is compiled once for both."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def element_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Arrays to ranked rows: the codebook, compression, candidates and MaxSim."""

@@ -1,0 +1,173 @@
+"""Kernels that narrow an index to the windows worth scoring, using centroids alone.
+
+They share a table of 16-bit scores, (block of 32 query vectors, slot, 32). The first slots are the cells'.
+The centroids of the cells nearest the query follow; every other centroid borrows its cell's slot.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import int16, int32, uint8, uint16, uint32
+
+from ..simd.lanes import LANES, convert, fill, first_lane, lanes_reaching, load, maximum, minimum, reaches, store, total
+from ..simd.memory import CACHE_LINE, at, pointer_to, prefetch, scratch
+from ..simd.target import kernel, routine
+from ..simd.tile import ROWS, TILE, WORD, multiply_tile
+from .layout import (
+    CENTROID_COUNT,
+    CENTROID_MASK,
+    FIRST_WINDOW,
+    POSTING_COUNT,
+    POSTING_STARTS,
+    POSTINGS,
+    Points,
+    Query,
+    prefetch_span,
+    similarities,
+)
+from .score_kernels import locate
+
+TABLE_LIMIT = 16_000  # the difference of two scores fits in 16 bits too
+GROUPS_PER_PICK = 4
+STAMP_BITS = 8
+
+
+class Probe(NamedTuple):
+    """A query's working arrays."""
+
+    table: np.ndarray  # int16 (blocks, cells + centroids, 32)
+    slots: np.ndarray  # int32: each centroid's slot
+    scored: np.ndarray  # int32: the cell or centroid in each slot
+    peaks: np.ndarray  # int16 (groups, 32)
+    rows: np.ndarray  # uint8 (8, depth)
+    picks: np.ndarray  # int64 (query vectors, room): gain << 32 | centroid, best first
+    pick_counts: np.ndarray
+
+
+@routine
+def _fill_table(query: Query, units: float, points: Points, probe: Probe, start: int, stop: int) -> None:
+    depth, lanes, capacity = points.rows.shape[1], query.terms.shape[1], probe.table.shape[1]
+    sums, scored = scratch(TILE, int32), at(probe.scored, 0)
+    for first in range(start, stop, ROWS):
+        count = min(ROWS, stop - first)
+        for row in range(count):
+            upcoming = scored[min(first + row + 2 * ROWS, stop - 1)]
+            prefetch_span(points.rows, upcoming * depth, (upcoming + 1) * depth, CACHE_LINE)
+            prefetch(points.factors, 2 * upcoming)
+            for i in range(0, depth, LANES):
+                store(probe.rows, row * depth + i, load(points.rows, scored[first + row] * depth + i))
+        for lane in range(0, lanes, LANES):
+            multiply_tile(at(probe.rows, 0), depth, count, at(query.panels, lane * depth), depth // WORD, sums, None)
+            zeros, tilts = load(query.terms, lane), load(query.terms, lanes + lane)
+            scales = load(query.terms, 2 * lanes + lane) * units
+            for row in range(count):
+                factors = at(points.factors, 2 * scored[first + row])
+                scores = similarities(sums, row, zeros, tilts, factors[0], factors[1]) * scales
+                scores = minimum(maximum(scores, -TABLE_LIMIT), TABLE_LIMIT)
+                store(probe.table, lane * capacity + (first + row) * LANES, convert(scores, int16))
+
+
+@routine
+def _bar(scores: Any, count: int, wanted: int, peaks: Any) -> Any:
+    """For each lane, a score that `wanted` of the rows reach, and not many more."""
+    groups = min(count, wanted * GROUPS_PER_PICK)
+    for start in range(0, count, groups):
+        for group in range(min(groups, count - start)):
+            row = load(scores, (start + group) * LANES)
+            store(peaks, group * LANES, maximum(row, load(peaks, group * LANES)) if start else row)
+    bar = fill(-TABLE_LIMIT, int16)
+    for bit in range(14, 2, -1):
+        trial, reached = bar + (1 << bit), fill(0, int16)
+        for group in range(groups):
+            reached += reaches(load(peaks, group * LANES), trial)
+        bar += reaches(reached, fill(min(wanted, groups), int16)) << bit
+    return bar
+
+
+@kernel
+def probe_centroids(
+    query: Query, units: float, cells: Points, centroids: Points, lists: Any, cell_picks: int, centroid_picks: int, probe: Probe
+) -> None:
+    """Score the centroids of each query vector's best cells, and pick the best of those for each vector."""
+    cell_of, members, cell_starts = lists
+    cell_count, capacity, vector_count = len(cells.rows), probe.table.shape[1], len(query.offsets)
+    slots, scored, floors = at(probe.slots, 0), at(probe.scored, 0), scratch(LANES, int16)
+    for centroid in range(len(cell_of)):
+        slots[centroid] = at(cell_of, 0)[centroid]
+    for cell in range(cell_count):
+        scored[cell] = cell
+    _fill_table(query, units, cells, probe, np.int64(0), cell_count)
+    used = cell_count
+    for lane in range(0, vector_count, LANES):
+        scores, real = at(probe.table, lane * capacity), (1 << min(LANES, vector_count - lane)) - 1
+        bar = _bar(scores, cell_count, cell_picks, at(probe.peaks, 0))
+        for cell in range(cell_count):
+            if lanes_reaching(load(scores, cell * LANES), bar) & real:
+                for position in range(at(cell_starts, cell)[0], at(cell_starts, cell)[1]):
+                    centroid = at(members, 0)[position]
+                    if slots[centroid] < cell_count:
+                        slots[centroid], scored[used] = used, centroid
+                        used += 1
+    _fill_table(query, units, centroids, probe, cell_count, used)
+
+    room, counts = probe.picks.shape[1], at(probe.pick_counts, 0)
+    for vector in range(vector_count):
+        counts[vector] = 0
+    for lane in range(0, vector_count if used > cell_count else 0, LANES):
+        scores, real = at(probe.table, lane * capacity), (1 << min(LANES, vector_count - lane)) - 1
+        bar = _bar(at(scores, cell_count * LANES), used - cell_count, centroid_picks, at(probe.peaks, 0))
+        store(floors, 0, bar)
+        for slot in range(cell_count, used):
+            reached = lanes_reaching(load(scores, slot * LANES), bar) & real
+            while reached:
+                offset = first_lane(reached)
+                reached &= reached - 1
+                pick = (scores[slot * LANES + offset] - floors[offset] + 1) << 32 | scored[slot]
+                picks, position = at(probe.picks, (lane + offset) * room), counts[lane + offset]
+                counts[lane + offset] = min(position + 1, room - 1)  # the last place takes what falls off
+                while position and picks[position - 1] < pick:
+                    picks[position] = picks[position - 1]
+                    position -= 1
+                picks[position] = pick
+
+
+@kernel
+def gather(probe: Probe, shift: int, segments: Any, credits: Any) -> None:
+    """Credit each window, once for each query vector, with the gain of its best picked centroid.
+
+    The low bits of a credit say which query vector came last. `credits` has room for any 16-bit posting.
+    """
+    room = probe.picks.shape[1]
+    for number in range(len(segments)):
+        segment = at(segments, number * segments.shape[1])
+        starts, postings = pointer_to(segment[POSTING_STARTS], uint32), pointer_to(segment[POSTINGS], uint16)
+        credit, known, limit = at(credits, segment[FIRST_WINDOW]), segment[CENTROID_COUNT], segment[POSTING_COUNT]
+        for vector in range(len(probe.picks)):
+            picks, count = at(probe.picks, vector * room), at(probe.pick_counts, 0)[vector]
+            stamp = uint8(vector % 255 + 1)
+            for i in range(count):
+                prefetch(postings, starts[min(picks[i] & CENTROID_MASK, known)])
+            for i in range(count):
+                centroid, gain = picks[i] & CENTROID_MASK, (picks[i] >> 32 + shift) + 1 << STAMP_BITS
+                if centroid < known:
+                    for position in range(np.int64(starts[centroid]), min(np.int64(starts[centroid + 1]), limit)):
+                        held = credit[postings[position]]
+                        credit[postings[position]] = (held & -256 | stamp) + gain * (uint8(held) != stamp)
+
+
+@kernel
+def estimate(probe: Probe, segments: Any, windows: Any, chosen: Any, out: Any) -> None:
+    """MaxSim with each vector replaced by its centroid."""
+    slots, last = at(probe.slots, 0), len(probe.slots) - 1
+    for position in range(len(chosen)):
+        _, links, _, length = locate(segments, windows, chosen, position, 0)
+        _, later_links, _, later_length = locate(segments, windows, chosen, position + 3, 0)
+        prefetch_span(later_links, 0, later_length + CACHE_LINE // 4, CACHE_LINE // 4)
+        prefetch(windows, at(chosen, 0)[min(position + 8, len(chosen) - 1)] * windows.shape[1])
+        score = 0
+        for block in range(len(probe.table)):
+            scores, peaks = at(probe.table, block * probe.table.shape[1] * LANES), fill(-TABLE_LIMIT, int16)
+            for number in range(length):
+                peaks = maximum(peaks, load(scores, slots[min(links[number] & CENTROID_MASK, last)] * LANES))
+            score += total(convert(peaks, int32))
+        at(out, 0)[position] = score

@@ -1,0 +1,161 @@
+"""The centroids that all segments share. They are only ever added to, so stored codes stay valid.
+
+Each vocabulary token is clustered by itself, which takes seconds where one k-means over everything
+takes minutes. Vectors without a token are grouped by their nearest anchor, a coarse k-means.
+For searching, the centroids are themselves clustered into cells: an inverted file over the codebook.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..errors import CorruptError
+from ..simd.memory import read_only
+from .build_kernels import add_up
+from .clustering import kmeans, nearest, nearest_in_groups
+from .layout import CENTROID_MASK, Basis, Points, row_depth
+
+NO_TOKEN = -1
+VOCABULARY_LIMIT = 1 << 20
+# A group deserves this many centroids times the square root of its size.
+TOKEN_FACTOR, ANCHOR_FACTOR = 0.4, 1.0
+ANCHORS = 1_024
+CELL_FACTOR = 6  # times the square root of the number of centroids
+CELL_REFRESH = 1.25  # the cells are clustered again once the codebook calls for this many times more
+
+
+@dataclass(frozen=True, eq=False)
+class Codebook:
+    basis: Basis
+    centroids: Points
+    groups: np.ndarray  # each centroid's token id, or -1 less its anchor's number
+    anchors: Points
+    cells: Points
+    cell_of: np.ndarray
+
+    @classmethod
+    def around(cls, vectors: np.ndarray) -> "Codebook":
+        basis = Basis.around(vectors[:: len(vectors) // 65_536 + 1].mean(0, dtype=np.float64).astype(np.float32))
+        none = Points.quantise(vectors[:0], basis)
+        return cls(basis, none, np.zeros(0, np.int32), none, none, np.zeros(0, np.uint16))
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        arrays = {"mean": self.basis.mean, "groups": self.groups, "cell_of": self.cell_of}
+        for name in ("centroids", "anchors", "cells"):
+            arrays[f"{name}_rows"], arrays[f"{name}_factors"] = getattr(self, name)
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], dim: int) -> "Codebook":
+        """Checks all that kernels rely on to stay inside the arrays."""
+        centroids, anchors, cells = (
+            Points(arrays[f"{name}_rows"], arrays[f"{name}_factors"]) for name in ("centroids", "anchors", "cells")
+        )
+        groups, cell_of = arrays["groups"], arrays["cell_of"]
+        if not (
+            arrays["mean"].shape == (dim,)
+            and all(rows.shape[1:] == (row_depth(dim),) for rows, _ in (centroids, anchors, cells))
+            and all(factors.shape == (len(rows), 2) for rows, factors in (centroids, anchors, cells))
+            and groups.shape == cell_of.shape == (len(centroids.rows),)
+            and len(groups)
+            and cell_of.dtype == np.uint16
+            and cell_of.max() < len(cells.rows)
+        ):
+            raise CorruptError("its arrays do not fit together")
+        return cls(Basis.around(arrays["mean"]), centroids, groups, anchors, cells, cell_of)
+
+    @cached_property
+    def cell_lists(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each centroid's cell, the centroids in order of cell, and where each cell starts among them."""
+        cell_of = np.minimum(self.cell_of, len(self.cells.rows) - 1)
+        starts = np.concatenate([[0], np.bincount(cell_of, minlength=len(self.cells.rows)).cumsum()])
+        return cell_of.astype(np.int32), np.argsort(cell_of, kind="stable").astype(np.int32), starts
+
+    @cached_property
+    def reach(self) -> tuple[float, float]:
+        """The length across the axis, and the height, that hardly any centroid passes."""
+        rows, factors = (array[:: len(self) // 2_048 + 1] for array in self.centroids)
+        lengths = np.linalg.norm(rows - 64.0, axis=1) * factors[:, 0]
+        return float(np.quantile(lengths, 0.99)), float(np.quantile(np.abs(factors[:, 1]), 0.99))
+
+    def absorb(self, vectors: np.ndarray, token_ids: np.ndarray, usage: np.ndarray) -> tuple["Codebook", np.ndarray]:
+        """A codebook grown to serve these vectors too, and the centroid of each.
+
+        `usage` counts the stored uses of each present centroid.
+        """
+        book, groups = self._grouped(vectors, token_ids)
+        found, gaps = nearest_in_groups(vectors, groups, book.centroids, book.groups, book.basis)
+        centres, centre_groups = book._new_centres(vectors, groups, gaps, usage)
+        if not len(centres):
+            return book, found
+        added = Points.quantise(centres, book.basis)
+        closer, new_gaps = nearest_in_groups(vectors, groups, added, centre_groups, book.basis)
+        found = np.where(new_gaps < gaps, closer + np.uint32(len(book)), found)
+        return book._with_centroids(added, centre_groups), found
+
+    def _grouped(self, vectors: np.ndarray, token_ids: np.ndarray) -> tuple["Codebook", np.ndarray]:
+        groups = np.where((token_ids >= 0) & (token_ids < VOCABULARY_LIMIT), token_ids, NO_TOKEN).astype(np.int32)
+        # One id on most vectors, such as an image model's patch token, says nothing about them.
+        counts = np.bincount(groups + 1)
+        if counts.max() > len(groups) / 2:
+            groups[groups == counts.argmax() - 1] = NO_TOKEN
+        loose = np.flatnonzero(groups == NO_TOKEN)
+        if not len(loose):
+            return self, groups
+        book, missing = self, min(ANCHORS, -(-len(loose) // 64)) - len(self.anchors.rows)
+        if missing > 0:
+            added = Points.quantise(kmeans(vectors, [(loose, missing)])[0], self.basis)
+            book = replace(self, anchors=self.anchors.followed_by(added))
+        subset = vectors if len(loose) == len(vectors) else vectors[loose]
+        groups[loose] = -1 - nearest(subset, book.anchors, book.basis).astype(np.int32)
+        return book, groups
+
+    def _new_centres(
+        self, vectors: np.ndarray, groups: np.ndarray, gaps: np.ndarray, usage: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        def per_group(members: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+            return np.bincount(members + ANCHORS, weights, minlength=max(groups.max(), 0) + ANCHORS + 1)
+
+        arriving = per_group(groups)
+        names = np.flatnonzero(arriving)
+        sizes, present = arriving[names], per_group(self.groups)[names]
+        factors = np.where(names < ANCHORS, ANCHOR_FACTOR, TOKEN_FACTOR)
+        deserved = np.maximum(np.rint(factors * np.sqrt(per_group(self.groups, usage)[names] + sizes)), 1)
+        wanted = np.clip(deserved - present, 0, sizes).astype(np.int64)
+        if len(self) + wanted.sum() > CENTROID_MASK - VOCABULARY_LIMIT - ANCHORS:
+            wanted = (present == 0).astype(np.int64)
+        # New centroids are trained on the vectors that the present ones serve worst.
+        taken = np.clip(np.ceil(2 * sizes * wanted / deserved), wanted, sizes).astype(np.int64)
+        order = np.argsort(((groups + ANCHORS).astype(np.int64) << 32) - np.maximum(gaps, 0).view(np.int32), kind="stable")
+        starts = sizes.cumsum() - sizes
+        single, several = np.flatnonzero(wanted == 1), np.flatnonzero(wanted > 1)
+        sums = np.zeros((len(single), vectors.shape[1]))
+        targets = np.repeat(np.arange(len(single)), taken[single])
+        add_up(read_only(vectors), order[runs(starts[single], taken[single])], targets, sums)
+        problems = [(order[starts[g] : starts[g] + taken[g]], int(wanted[g])) for g in several]
+        centres = np.concatenate([sums / taken[single, None], *kmeans(vectors, problems)], dtype=np.float32)
+        owners = np.concatenate([names[single], np.repeat(names[several], wanted[several])]) - ANCHORS
+        return centres, owners.astype(np.int32)
+
+    def _with_centroids(self, added: Points, groups: np.ndarray) -> "Codebook":
+        centroids, cells, settled = self.centroids.followed_by(added), self.cells, self.cell_of
+        count = len(centroids.rows)
+        deserved = min(count, int(CELL_FACTOR * count**0.5))
+        if deserved >= CELL_REFRESH * len(cells.rows):
+            homeless, settled = centroids.restore(self.basis), settled[:0]
+            cells = Points.quantise(kmeans(homeless, [(np.arange(count), deserved)])[0], self.basis)
+        else:
+            homeless = added.restore(self.basis)
+        cell_of = np.concatenate([settled, nearest(homeless, cells, self.basis).astype(np.uint16)])
+        return Codebook(self.basis, centroids, np.concatenate([self.groups, groups]), self.anchors, cells, cell_of)
+
+
+def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`start, start + 1, ...` for each run in turn."""
+    ends = lengths.cumsum()
+    return np.repeat(starts - (ends - lengths), lengths) + np.arange(ends[-1] if len(ends) else 0)

@@ -1,0 +1,159 @@
+"""How vectors, centroids and queries are held in small integers, and the kernel steps that read them.
+
+Every stored vector or centroid stands for `mean + height * axis + scale * (row - 64)`, where `row` is
+7-bit. `axis` is the mean's direction, and rows are only ever multiplied by the part of a query across
+it. So an offset that all vectors share, however large, uses up none of the bits.
+
+A vector's row is its centroid's row, shrunk by an 8-bit weight, plus a 2- or 4-bit code a dimension.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32, uint8, uint16, uint32
+
+from ..simd.lanes import LANES, convert, load, reinterpret, store
+from ..simd.memory import aligned, at, prefetch, read_only, round_up
+from ..simd.target import routine
+from ..simd.tile import RUN, WORD, pack_columns, quantise_columns
+
+ZERO = 64
+LARGEST_BYTE = 127
+WEIGHT_BITS = 7
+LARGEST_WEIGHT = 112  # leaves 15 of a row's 127 for the code
+CENTROID_BITS = 24  # a link is a centroid's number, with the weight above it
+CENTROID_MASK = (1 << CENTROID_BITS) - 1
+# A scale is a float32 cut to 10 bits of mantissa and 6 of exponent, from 2 ** -36 up.
+SCALE_SHIFT = 13
+SCALE_BIAS = (127 - 36) << 10
+
+# Columns of the table of segments that kernels take. The first five are addresses.
+CODES, LINKS, FACTORS, POSTING_STARTS, POSTINGS, CENTROID_COUNT, POSTING_COUNT, FIRST_WINDOW = range(8)
+# Columns of the table of windows.
+SEGMENT, FIRST_VECTOR, LENGTH = range(3)
+
+
+def row_depth(dim: int) -> int:
+    return round_up(dim, RUN * WORD)
+
+
+def code_width(dim: int, bits: int) -> int:
+    """Bytes a vector. Byte `i` holds dimensions `i`, `i + width` and so on, lowest bits first."""
+    return -(-dim * bits // 8)
+
+
+class Basis(NamedTuple):
+    mean: np.ndarray
+    axis: np.ndarray
+
+    @classmethod
+    def around(cls, mean: np.ndarray) -> "Basis":
+        axis = mean / (np.linalg.norm(mean.astype(np.float64)) or 1.0)
+        return cls(read_only(mean), read_only(axis.astype(np.float32)))
+
+
+class Points(NamedTuple):
+    """Centroids, cells or anchors."""
+
+    rows: np.ndarray  # uint8 (points, depth)
+    factors: np.ndarray  # float32 (points, 2): scale and height
+
+    @classmethod
+    def quantise(cls, vectors: np.ndarray, basis: Basis) -> "Points":
+        across = vectors - basis.mean
+        heights = np.einsum("pd,d->p", across, basis.axis)
+        across -= heights[:, None] * basis.axis
+        scales = np.maximum(np.abs(across).max(1) / (LARGEST_BYTE - ZERO), 1e-30)
+        rows = aligned((len(vectors), row_depth(vectors.shape[1])), np.uint8)
+        rows[:] = ZERO
+        rows[:, : vectors.shape[1]] = np.rint(across / scales[:, None]) + ZERO
+        return cls(read_only(rows), read_only(np.stack([scales, heights], 1)))
+
+    def restore(self, basis: Basis) -> np.ndarray:
+        across = (self.rows[:, : len(basis.mean)].astype(np.float32) - ZERO) * self.factors[:, :1]
+        return across + self.factors[:, 1:] * basis.axis + basis.mean
+
+    def followed_by(self, more: "Points") -> "Points":
+        rows = aligned((len(self.rows) + len(more.rows), self.rows.shape[1]), np.uint8)
+        np.concatenate([self.rows, more.rows], out=rows)
+        return Points(read_only(rows), read_only(np.concatenate([self.factors, more.factors])))
+
+
+class Query(NamedTuple):
+    """Query vectors in blocks of 32. Unused lanes have a scale of zero."""
+
+    panels: np.ndarray  # int8 (block, word, 32, 4)
+    terms: np.ndarray  # float32 (3, lanes): the product with a row of zeros, height over scale, and scale
+    offsets: np.ndarray  # each vector's product with the mean
+    reach: tuple[float, float]  # the greatest length across the axis, and the greatest height
+
+    @classmethod
+    def quantise(cls, vectors: np.ndarray, basis: Basis) -> "Query":
+        count, dim = vectors.shape
+        heights = np.einsum("qd,d->q", vectors, basis.axis)
+        across = np.zeros((count, row_depth(dim)), np.float32)
+        across[:, :dim] = vectors - heights[:, None] * basis.axis
+        whole, scales = quantise_columns(across, LARGEST_BYTE)
+        # Rounding must not lengthen or shorten a vector, or its close matches would all be off one way.
+        squares, along = np.einsum("qd,qd->q", across, across), np.einsum("qd,qd->q", across, whole)
+        np.divide(squares, along, out=scales, where=along > 1e-15)
+        scales = np.maximum(scales, np.abs(heights) * 1e-12)
+        terms = np.zeros((3, round_up(count, LANES)), np.float32)
+        terms[:, :count] = whole.sum(1) * ZERO, heights / scales, scales
+        offsets = np.einsum("qd,d->q", vectors, basis.mean, dtype=np.float64)
+        return cls(pack_columns(whole), terms, offsets, (float(squares.max()) ** 0.5, float(np.abs(heights).max())))
+
+    def restore(self, dim: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rounded vectors across the axis, and their heights."""
+        _, tilts, scales = self.terms[:, : len(self.offsets)]
+        whole = self.panels.transpose(0, 2, 1, 3).reshape(self.terms.shape[1], -1)
+        return whole[: len(scales), :dim] * scales[:, None], tilts * scales
+
+
+@routine
+def similarities(sums: Any, row: int, zeros: Any, tilts: Any, scale: float, height: float) -> Any:
+    """One row of a tile as products with 32 query vectors, less the mean's part and in the query's scales."""
+    return (convert(load(sums, row * LANES), float32) - zeros) * scale + tilts * height
+
+
+@routine
+def predicted(centroid: Any, offset: int, weight: int, bits: int) -> Any:
+    """32 bytes of a row before its codes are added."""
+    shrunk = convert((convert(load(centroid, offset), uint16) * weight) >> WEIGHT_BITS, uint8)
+    return shrunk + (ZERO - 7 - (weight >> 1) + (bits == 2))  # so that the middle code adds nothing
+
+
+@routine
+def centroid_row(centroids: Any, link: int) -> Any:
+    # Clamped, like every stored number that becomes an address, so that damage cannot crash the process.
+    return at(centroids, min(link & CENTROID_MASK, len(centroids) - 1) * centroids.shape[1])
+
+
+@routine
+def unpack_row(centroids: Any, link: int, codes: Any, width: int, bits: int, out: Any) -> None:
+    """Writes up to 31 bytes past the row. Bytes past its dimensions only meet a query's zeros."""
+    centroid, weight = centroid_row(centroids, link), link >> CENTROID_BITS
+    for plane in range(2 if bits == 4 else 4):
+        for i in range(0, width, LANES):
+            packed = load(codes, i)
+            code = (packed >> 4 * plane) & 15 if bits == 4 else ((packed >> 2 * plane) & 3) << 2
+            store(out, plane * width + i, predicted(centroid, plane * width + i, weight, bits) + code)
+
+
+@routine
+def pack_factors(scale: float, height: float) -> int:
+    """A scale and a bfloat16 height in 32 bits, each rounded to nearest."""
+    short_scale = ((reinterpret(float32(scale), uint32) + (1 << SCALE_SHIFT - 1)) >> SCALE_SHIFT) - SCALE_BIAS
+    return (reinterpret(float32(height), uint32) + 0x8000) & 0xFFFF0000 | min(max(short_scale, 0), 0xFFFF)
+
+
+@routine
+def unpack_factors(packed: int) -> tuple[Any, Any]:
+    scale = reinterpret(uint32(((packed & 0xFFFF) + SCALE_BIAS) << SCALE_SHIFT), float32)
+    return scale, reinterpret(uint32(packed & 0xFFFF0000), float32)
+
+
+@routine
+def prefetch_span(base: Any, start: int, stop: int, per_line: int) -> None:
+    for offset in range(start, stop, per_line):
+        prefetch(base, offset)
