@@ -1,0 +1,60 @@
+"""ColBERT retrieval for RAG: a vector per token, ANN candidates and MaxSim scoring, in an embedded index."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .encoder import DEFAULT_MODEL, Encoder
+    from .errors import (
+        ColBERTError,
+        CorruptError,
+        IncompatibleError,
+        InputError,
+        LockedError,
+        ModelError,
+        StorageError,
+    )
+    from .index import LateInteractionIndex
+    from .results import Document, EncodedDocument, Explanation, Hit, IndexInfo, Match
+    from .retrieval import Index
+    from .shelf import Shelf
+
+__all__ = [
+    "DEFAULT_MODEL",
+    "ColBERTError",
+    "CorruptError",
+    "Document",
+    "EncodedDocument",
+    "Encoder",
+    "Explanation",
+    "Hit",
+    "IncompatibleError",
+    "Index",
+    "IndexInfo",
+    "InputError",
+    "LateInteractionIndex",
+    "LockedError",
+    "Match",
+    "ModelError",
+    "Shelf",
+    "StorageError",
+]
+_HOMES = {
+    "DEFAULT_MODEL": "encoder",
+    "Encoder": "encoder",
+    "Index": "retrieval",
+    "LateInteractionIndex": "index",
+    "Shelf": "shelf",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Names are imported on first use, so that the command line starts at once and search loads no trainer."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = _HOMES.get(name, "errors" if name.endswith("Error") else "results")
+    return getattr(importlib.import_module(f".{home}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

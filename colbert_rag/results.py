@@ -18,13 +18,22 @@ class Document:
 
 @dataclass(frozen=True, slots=True)
 class Hit:
-    """`score` is MaxSim, and `text[span[0]:span[1]]` is the window that earned it."""
+    """`score` is MaxSim, and `text[span[0]:span[1]]` is the window that earned it.
+
+    `relevance` is the score over the number of query vectors, clipped to [0, 1].
+    """
 
     id: str
     score: float
     text: str | None
     metadata: dict[str, Any]
     span: Span | None
+    relevance: float
+    window: int = 0  # that window's number within the document
+
+
+def relevance(score: float, query_vectors: int) -> float:
+    return min(1.0, max(0.0, score / query_vectors))
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +116,7 @@ class IndexInfo:
     vectors: int
     dim: int | None
     bits: int
-    pool_factor: float
+    pool_factor: int
     model: str | None
     revision: str | None
     window: int | None

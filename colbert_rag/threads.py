@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,6 +11,7 @@ import numba
 
 T = TypeVar("T")
 R = TypeVar("R")
+_NAME = "colbert-rag-worker"
 
 
 def thread_count() -> int:
@@ -19,7 +21,7 @@ def thread_count() -> int:
 
 @functools.cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_count(), thread_name_prefix="colbert-rag")
+    return ThreadPoolExecutor(thread_count(), thread_name_prefix=_NAME)
 
 
 def workers() -> ThreadPoolExecutor:
@@ -28,9 +30,10 @@ def workers() -> ThreadPoolExecutor:
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`function` of each item, in order. It must not call `parallel_map` itself."""
+    """`function` of each item, in order."""
     items = list(items)
-    if len(items) < 2:
+    # A worker that waited for other workers could wait for ever.
+    if len(items) < 2 or threading.current_thread().name.startswith(_NAME):
         return [function(item) for item in items]
     return list(workers().map(function, items))
 

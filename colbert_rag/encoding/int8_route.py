@@ -74,7 +74,11 @@ class Int8Route:
         head_space = round_up(int(attended.max()), LANES) * (2 * hidden // self._weights.heads + ROWS)
         stream = self._buffer("hidden", tokens, hidden)
         for item, start in zip(inputs, bounds, strict=False):
-            np.add(self._words[item.ids], self._positions[: len(item.ids)], out=stream[start : start + len(item.ids)])
+            np.add(
+                self._words[item.ids],
+                self._positions[: len(item.ids)],
+                out=stream[start : start + len(item.ids)],
+            )
         return Work(
             bounds,
             attended,

@@ -1,6 +1,9 @@
 """Varied text for preparing a fast route: one part calibrates it, and another checks it against float32."""
 
-CALIBRATION_QUERIES = ["who built the first lighthouse?", "Does vitamin D lower the risk of fractures in adults"]
+CALIBRATION_QUERIES = [
+    "who built the first lighthouse?",
+    "Does vitamin D lower the risk of fractures in adults",
+]
 CALIBRATION_DOCUMENTS = [
     "The harbour froze in the winter of 1893, and for eleven weeks no grain reached the town. Bakers mixed "
     "barley with ground peas; the council, which had sold its reserve that autumn, was voted out in May. "
@@ -25,5 +28,5 @@ CHECK_DOCUMENTS = [
     "are thinning, although a few in the high mountains of Asia have grown.",
     "Either party may end this agreement with 30 days' written notice. Fees already paid are not refunded, "
     "except as section 7(b) provides.",
-    "A hash table keeps keys in buckets, so a lookup takes O(1) time on average. She said: \"Try it yourself.\"",
+    'A hash table keeps keys in buckets, so a lookup takes O(1) time on average. She said: "Try it yourself."',
 ]

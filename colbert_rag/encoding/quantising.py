@@ -33,7 +33,12 @@ def quantise(route: TorchRoute, calibration: Sequence[ModelInput]) -> dict[str, 
     bert, config = route.backbone, route.backbone.config
     layers = bert.encoder.layer
     roles = [
-        (layer.attention.self.query, layer.attention.output.dense, layer.intermediate.dense, layer.output.dense)
+        (
+            layer.attention.self.query,
+            layer.attention.output.dense,
+            layer.intermediate.dense,
+            layer.output.dense,
+        )
         for layer in layers
     ]
     seen = _record_inputs(route, [module for role in roles for module in role], calibration)
@@ -77,7 +82,9 @@ def _record_inputs(
     route: TorchRoute, modules: list[Any], inputs: Sequence[ModelInput]
 ) -> dict[Any, list[torch.Tensor]]:
     seen: dict[Any, list[torch.Tensor]] = {module: [] for module in modules}
-    hooks = [module.register_forward_pre_hook(lambda m, args: seen[m].append(args[0][0])) for module in modules]
+    hooks = [
+        module.register_forward_pre_hook(lambda m, args: seen[m].append(args[0][0])) for module in modules
+    ]
     for item in inputs:  # one at a time, so that no padding is recorded
         route([item])
     for hook in hooks:

@@ -5,7 +5,18 @@ from typing import Any
 import numpy as np
 from numpy import float32, int32, uint8
 
-from ..simd.lanes import LANES, convert, fill, first_lane, lanes_reaching, load, maximum, minimum, store, total
+from ..simd.lanes import (
+    LANES,
+    convert,
+    fill,
+    first_lane,
+    lanes_reaching,
+    load,
+    maximum,
+    minimum,
+    store,
+    total,
+)
 from ..simd.memory import at, scratch
 from ..simd.target import kernel, routine
 from ..simd.tile import ROWS, TILE, multiply_tile
@@ -41,7 +52,15 @@ def _signed(row: Any) -> Any:
 
 @kernel
 def find_nearest(
-    vectors: Any, order: Any, jobs: Any, points: Points, choices: Any, basis: Basis, space: Any, out: Any, gaps: Any
+    vectors: Any,
+    order: Any,
+    jobs: Any,
+    points: Points,
+    choices: Any,
+    basis: Basis,
+    space: Any,
+    out: Any,
+    gaps: Any,
 ) -> None:
     """For each job (a, b, c, d): which of points `choices[c:d]` is nearest each of vectors `order[a:b]`.
 
@@ -67,7 +86,10 @@ def find_nearest(
             for start in range(job[2], job[3], ROWS):
                 chosen, rows = at(choices, start), min(ROWS, job[3] - start)
                 for row in range(rows):
-                    source, factors = at(points.rows, chosen[row] * depth), at(points.factors, 2 * chosen[row])
+                    source, factors = (
+                        at(points.rows, chosen[row] * depth),
+                        at(points.factors, 2 * chosen[row]),
+                    )
                     centre = at(centres, row * depth)
                     for i in range(0, depth, LANES):
                         store(centre, i, _signed(load(source, i)) * factors[0] + load(axis, i) * factors[1])
@@ -116,7 +138,9 @@ def compress(
         spread = np.sqrt(max(square - along * product, 0.0) / dim)
         best_fit, best_scale, best_weight = -1.0, 0.0, 0
         for attempt in range(STEP_TRIALS):
-            step = max(spread * unit * (0.88 + 0.12 * attempt), along * (1 << WEIGHT_BITS) / LARGEST_WEIGHT, 1e-20)
+            step = max(
+                spread * unit * (0.88 + 0.12 * attempt), along * (1 << WEIGHT_BITS) / LARGEST_WEIGHT, 1e-20
+            )
             weight = min(int32(along / step * (1 << WEIGHT_BITS) + 0.5), LARGEST_WEIGHT)
             for i in range(0, depth, LANES):
                 base = _signed(predicted(centroid, i, weight, bits))

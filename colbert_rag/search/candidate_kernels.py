@@ -9,7 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import int16, int32, uint8, uint16, uint32
 
-from ..simd.lanes import LANES, convert, fill, first_lane, lanes_reaching, load, maximum, minimum, reaches, store, total
+from ..simd.lanes import (
+    LANES,
+    convert,
+    fill,
+    first_lane,
+    lanes_reaching,
+    load,
+    maximum,
+    minimum,
+    reaches,
+    store,
+    total,
+)
 from ..simd.memory import CACHE_LINE, at, pointer_to, prefetch, scratch
 from ..simd.target import kernel, routine
 from ..simd.tile import ROWS, TILE, WORD, multiply_tile
@@ -57,7 +69,9 @@ def _fill_table(query: Query, units: float, points: Points, probe: Probe, start:
             for i in range(0, depth, LANES):
                 store(probe.rows, row * depth + i, load(points.rows, scored[first + row] * depth + i))
         for lane in range(0, lanes, LANES):
-            multiply_tile(at(probe.rows, 0), depth, count, at(query.panels, lane * depth), depth // WORD, sums, None)
+            multiply_tile(
+                at(probe.rows, 0), depth, count, at(query.panels, lane * depth), depth // WORD, sums, None
+            )
             zeros, tilts = load(query.terms, lane), load(query.terms, lanes + lane)
             scales = load(query.terms, 2 * lanes + lane) * units
             for row in range(count):
@@ -86,7 +100,14 @@ def _bar(scores: Any, count: int, wanted: int, peaks: Any) -> Any:
 
 @kernel
 def probe_centroids(
-    query: Query, units: float, cells: Points, centroids: Points, lists: Any, cell_picks: int, centroid_picks: int, probe: Probe
+    query: Query,
+    units: float,
+    cells: Points,
+    centroids: Points,
+    lists: Any,
+    cell_picks: int,
+    centroid_picks: int,
+    probe: Probe,
 ) -> None:
     """Score the centroids of each query vector's best cells, and pick the best of those for each vector."""
     cell_of, members, cell_starts = lists
@@ -141,7 +162,11 @@ def gather(probe: Probe, shift: int, segments: Any, credits: Any) -> None:
     for number in range(len(segments)):
         segment = at(segments, number * segments.shape[1])
         starts, postings = pointer_to(segment[POSTING_STARTS], uint32), pointer_to(segment[POSTINGS], uint16)
-        credit, known, limit = at(credits, segment[FIRST_WINDOW]), segment[CENTROID_COUNT], segment[POSTING_COUNT]
+        credit, known, limit = (
+            at(credits, segment[FIRST_WINDOW]),
+            segment[CENTROID_COUNT],
+            segment[POSTING_COUNT],
+        )
         for vector in range(len(probe.picks)):
             picks, count = at(probe.picks, vector * room), at(probe.pick_counts, 0)[vector]
             stamp = uint8(vector % 255 + 1)
@@ -150,7 +175,9 @@ def gather(probe: Probe, shift: int, segments: Any, credits: Any) -> None:
             for i in range(count):
                 centroid, gain = picks[i] & CENTROID_MASK, (picks[i] >> 32 + shift) + 1 << STAMP_BITS
                 if centroid < known:
-                    for position in range(np.int64(starts[centroid]), min(np.int64(starts[centroid + 1]), limit)):
+                    for position in range(
+                        np.int64(starts[centroid]), min(np.int64(starts[centroid + 1]), limit)
+                    ):
                         held = credit[postings[position]]
                         credit[postings[position]] = (held & -256 | stamp) + gain * (uint8(held) != stamp)
 

@@ -35,7 +35,9 @@ class Plan(NamedTuple):
         )
 
 
-def shortlist(packed: PackedWindows, query: Query, allowed: np.ndarray | None, plan: Plan, k: int) -> np.ndarray:
+def shortlist(
+    packed: PackedWindows, query: Query, allowed: np.ndarray | None, plan: Plan, k: int
+) -> np.ndarray:
     """Rows in order, of at least `k` documents if that many are allowed."""
     probe = _probe(packed, query, plan)
     count = len(packed.keys)
@@ -66,7 +68,9 @@ def _probe(packed: PackedWindows, query: Query, plan: Plan) -> kernels.Probe:
     )
     largest = book.reach[0] * query.reach[0] + book.reach[1] * query.reach[1]
     units = kernels.TABLE_LIMIT / max(1.5 * largest, 1e-30)
-    kernels.probe_centroids(query, units, book.cells, book.centroids, book.cell_lists, plan.cells, plan.centroids, probe)
+    kernels.probe_centroids(
+        query, units, book.cells, book.centroids, book.cell_lists, plan.cells, plan.centroids, probe
+    )
     return probe
 
 

@@ -11,7 +11,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ..errors import CorruptError
 from ..simd.memory import read_only
 from .build_kernels import add_up
 from .clustering import kmeans, nearest, nearest_in_groups
@@ -37,7 +36,9 @@ class Codebook:
 
     @classmethod
     def around(cls, vectors: np.ndarray) -> "Codebook":
-        basis = Basis.around(vectors[:: len(vectors) // 65_536 + 1].mean(0, dtype=np.float64).astype(np.float32))
+        basis = Basis.around(
+            vectors[:: len(vectors) // 65_536 + 1].mean(0, dtype=np.float64).astype(np.float32)
+        )
         none = Points.quantise(vectors[:0], basis)
         return cls(basis, none, np.zeros(0, np.int32), none, none, np.zeros(0, np.uint16))
 
@@ -54,7 +55,8 @@ class Codebook:
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], dim: int) -> "Codebook":
         """Checks all that kernels rely on to stay inside the arrays."""
         centroids, anchors, cells = (
-            Points(arrays[f"{name}_rows"], arrays[f"{name}_factors"]) for name in ("centroids", "anchors", "cells")
+            Points(arrays[f"{name}_rows"], arrays[f"{name}_factors"])
+            for name in ("centroids", "anchors", "cells")
         )
         groups, cell_of = arrays["groups"], arrays["cell_of"]
         if not (
@@ -66,7 +68,7 @@ class Codebook:
             and cell_of.dtype == np.uint16
             and cell_of.max() < len(cells.rows)
         ):
-            raise CorruptError("its arrays do not fit together")
+            raise ValueError("inconsistent codebook")
         return cls(Basis.around(arrays["mean"]), centroids, groups, anchors, cells, cell_of)
 
     @cached_property
@@ -83,7 +85,9 @@ class Codebook:
         lengths = np.linalg.norm(rows - 64.0, axis=1) * factors[:, 0]
         return float(np.quantile(lengths, 0.99)), float(np.quantile(np.abs(factors[:, 1]), 0.99))
 
-    def absorb(self, vectors: np.ndarray, token_ids: np.ndarray, usage: np.ndarray) -> tuple["Codebook", np.ndarray]:
+    def absorb(
+        self, vectors: np.ndarray, token_ids: np.ndarray, usage: np.ndarray
+    ) -> tuple["Codebook", np.ndarray]:
         """A codebook grown to serve these vectors too, and the centroid of each.
 
         `usage` counts the stored uses of each present centroid.
@@ -99,7 +103,9 @@ class Codebook:
         return book._with_centroids(added, centre_groups), found
 
     def _grouped(self, vectors: np.ndarray, token_ids: np.ndarray) -> tuple["Codebook", np.ndarray]:
-        groups = np.where((token_ids >= 0) & (token_ids < VOCABULARY_LIMIT), token_ids, NO_TOKEN).astype(np.int32)
+        groups = np.where((token_ids >= 0) & (token_ids < VOCABULARY_LIMIT), token_ids, NO_TOKEN).astype(
+            np.int32
+        )
         # One id on most vectors, such as an image model's patch token, says nothing about them.
         counts = np.bincount(groups + 1)
         if counts.max() > len(groups) / 2:
@@ -131,7 +137,9 @@ class Codebook:
             wanted = (present == 0).astype(np.int64)
         # New centroids are trained on the vectors that the present ones serve worst.
         taken = np.clip(np.ceil(2 * sizes * wanted / deserved), wanted, sizes).astype(np.int64)
-        order = np.argsort(((groups + ANCHORS).astype(np.int64) << 32) - np.maximum(gaps, 0).view(np.int32), kind="stable")
+        order = np.argsort(
+            ((groups + ANCHORS).astype(np.int64) << 32) - np.maximum(gaps, 0).view(np.int32), kind="stable"
+        )
         starts = sizes.cumsum() - sizes
         single, several = np.flatnonzero(wanted == 1), np.flatnonzero(wanted > 1)
         sums = np.zeros((len(single), vectors.shape[1]))
@@ -152,7 +160,9 @@ class Codebook:
         else:
             homeless = added.restore(self.basis)
         cell_of = np.concatenate([settled, nearest(homeless, cells, self.basis).astype(np.uint16)])
-        return Codebook(self.basis, centroids, np.concatenate([self.groups, groups]), self.anchors, cells, cell_of)
+        return Codebook(
+            self.basis, centroids, np.concatenate([self.groups, groups]), self.anchors, cells, cell_of
+        )
 
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

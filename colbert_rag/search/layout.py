@@ -101,7 +101,9 @@ class Query(NamedTuple):
         terms = np.zeros((3, round_up(count, LANES)), np.float32)
         terms[:, :count] = whole.sum(1) * ZERO, heights / scales, scales
         offsets = np.einsum("qd,d->q", vectors, basis.mean, dtype=np.float64)
-        return cls(pack_columns(whole), terms, offsets, (float(squares.max()) ** 0.5, float(np.abs(heights).max())))
+        return cls(
+            pack_columns(whole), terms, offsets, (float(squares.max()) ** 0.5, float(np.abs(heights).max()))
+        )
 
     def restore(self, dim: int) -> tuple[np.ndarray, np.ndarray]:
         """The rounded vectors across the axis, and their heights."""

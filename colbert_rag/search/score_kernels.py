@@ -41,14 +41,25 @@ def locate(segments: Any, windows: Any, chosen: Any, position: int, width: int) 
 
 @kernel
 def score_packed(
-    query: Query, centroids: Any, width: int, bits: int, segments: Any, windows: Any, chosen: Any, rows: Any, best: Any, out: Any
+    query: Query,
+    centroids: Any,
+    width: int,
+    bits: int,
+    segments: Any,
+    windows: Any,
+    chosen: Any,
+    rows: Any,
+    best: Any,
+    out: Any,
 ) -> None:
     """MaxSim less the mean's part. `rows` has room for 9 rows, and `best` for the query's lanes."""
     depth, lanes = centroids.shape[1], query.terms.shape[1]
     sums = scratch(TILE, int32)
     for position in range(len(chosen)):
         codes, links, factors, length = locate(segments, windows, chosen, position, width)
-        next_codes, next_links, next_factors, next_length = locate(segments, windows, chosen, position + 1, width)
+        next_codes, next_links, next_factors, next_length = locate(
+            segments, windows, chosen, position + 1, width
+        )
         _, later_links, _, later_length = locate(segments, windows, chosen, position + 2, width)
         prefetch_span(later_links, 0, later_length, CACHE_LINE // 4)
         prefetch_span(next_factors, 0, next_length, CACHE_LINE // 4)
@@ -66,8 +77,14 @@ def score_packed(
                 code = at(codes, (first + row) * width)
                 unpack_row(centroids, links[first + row], code, width, bits, at(rows, row * depth))
             for lane in range(0, lanes, LANES):
-                multiply_tile(at(rows, 0), depth, count, at(query.panels, lane * depth), depth // WORD, sums, None)
-                zeros, tilts, peaks = load(query.terms, lane), load(query.terms, lanes + lane), load(best, lane)
+                multiply_tile(
+                    at(rows, 0), depth, count, at(query.panels, lane * depth), depth // WORD, sums, None
+                )
+                zeros, tilts, peaks = (
+                    load(query.terms, lane),
+                    load(query.terms, lanes + lane),
+                    load(best, lane),
+                )
                 for row in range(count):
                     scale, height = unpack_factors(factors[first + row])
                     peaks = maximum(similarities(sums, row, zeros, tilts, scale, height), peaks)
@@ -79,7 +96,9 @@ def score_packed(
 
 
 @kernel
-def unpack(centroids: Any, width: int, bits: int, segments: Any, windows: Any, chosen: Any, row: Any, out: Any) -> None:
+def unpack(
+    centroids: Any, width: int, bits: int, segments: Any, windows: Any, chosen: Any, row: Any, out: Any
+) -> None:
     """Each vector of the windows as its scaled row, then its height: (vectors, dim + 1)."""
     dim, written = out.shape[1] - 1, 0
     for position in range(len(chosen)):
@@ -104,7 +123,9 @@ def score_floats(panels: Any, vectors: Any, firsts: Any, lengths: Any, out: Any)
             peaks = fill(-np.inf, float32)
             for first in range(start, stop, ROWS):
                 count = min(ROWS, stop - first)
-                multiply_tile(at(vectors, first * dim), dim, count, at(panels, block * dim * LANES), dim, tile, None)
+                multiply_tile(
+                    at(vectors, first * dim), dim, count, at(panels, block * dim * LANES), dim, tile, None
+                )
                 for row in range(ROWS):
                     peaks = maximum(load(tile, row * LANES), peaks)
             score += total(peaks)

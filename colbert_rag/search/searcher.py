@@ -30,8 +30,17 @@ class Ranked(NamedTuple):
 def maxsim(query: np.ndarray, vectors: np.ndarray, firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The exact score of each run of float vectors."""
     scores = np.empty(len(firsts))
-    score_floats(pack_columns(query), read_only(vectors), firsts.astype(np.int64), lengths.astype(np.int64), scores)
+    score_floats(
+        pack_columns(query), read_only(vectors), firsts.astype(np.int64), lengths.astype(np.int64), scores
+    )
     return scores
+
+
+def rows_of(row_keys: np.ndarray, keys: np.ndarray, most: int | None = None) -> np.ndarray:
+    """The rows of those documents, leaving out any of more than `most` windows."""
+    firsts = row_keys.searchsorted(keys)
+    counts = row_keys.searchsorted(keys, "right") - firsts
+    return runs(firsts, counts if most is None else counts * (counts <= most))
 
 
 class Searcher:
@@ -51,30 +60,41 @@ class Searcher:
             return None
         if len(keys) < len(self._keys) // 32:
             mask = np.zeros(len(self._keys), bool)
-            mask[self._rows_of(keys)] = True
+            mask[rows_of(self._keys, keys)] = True
         else:
             mask = np.isin(self._keys, keys)
         mask[: self._packed_rows] &= self.live
         return mask
 
-    def search(self, vectors: np.ndarray, k: int, scope: np.ndarray | None, exact: bool, effort: float) -> Ranked:
+    def search(
+        self, vectors: np.ndarray, k: int, scope: np.ndarray | None, exact: bool, effort: float
+    ) -> Ranked:
         boundary = self._packed_rows
         rows = np.arange(len(self.pending.keys)) if scope is None else np.flatnonzero(scope[boundary:])
         scores = np.zeros(0)
         if len(rows):
-            scores = maxsim(vectors, self.pending.vectors, self._pending_firsts[rows], self.pending.lengths[rows])
+            scores = maxsim(
+                vectors, self.pending.vectors, self._pending_firsts[rows], self.pending.lengths[rows]
+            )
         if self.packed:
             allowed = self.live if scope is None else scope[:boundary]
             count = self._live_count if scope is None else int(np.count_nonzero(allowed))
-            packed_rows, packed_scores = self._search_packed(self.packed, vectors, k, allowed, count, exact, effort)
-            rows, scores = np.concatenate([packed_rows, rows + boundary]), np.concatenate([packed_scores, scores])
+            packed_rows, packed_scores = self._search_packed(
+                self.packed, vectors, k, allowed, count, exact, effort
+            )
+            rows, scores = (
+                np.concatenate([packed_rows, rows + boundary]),
+                np.concatenate([packed_scores, scores]),
+            )
         best = self._best_documents(rows, scores, k)
         keys = self._keys[rows[best]]
-        return Ranked(keys.tolist(), (rows[best] - self._keys.searchsorted(keys)).tolist(), scores[best].tolist())
+        return Ranked(
+            keys.tolist(), (rows[best] - self._keys.searchsorted(keys)).tolist(), scores[best].tolist()
+        )
 
     def windows(self, key: int) -> list[np.ndarray]:
         """A document's vectors as they are stored, window by window."""
-        rows = self._rows_of(np.array([key]))
+        rows = rows_of(self._keys, np.array([key]))
         if self.packed and rows[0] < self._packed_rows:
             return np.split(self.packed.vectors(rows), self.packed.lengths[rows].cumsum()[:-1])
         rows -= self._packed_rows
@@ -88,7 +108,14 @@ class Searcher:
         return vectors @ self.windows(key)[window].T
 
     def _search_packed(
-        self, packed: PackedWindows, vectors: np.ndarray, k: int, allowed: np.ndarray, count: int, exact: bool, effort: float
+        self,
+        packed: PackedWindows,
+        vectors: np.ndarray,
+        k: int,
+        allowed: np.ndarray,
+        count: int,
+        exact: bool,
+        effort: float,
     ) -> tuple[np.ndarray, np.ndarray]:
         if not count:
             return np.zeros(0, np.int64), np.zeros(0)
@@ -97,15 +124,20 @@ class Searcher:
         if exact or count <= 2 * plan.finalists + DIRECT_VECTORS / packed.mean_length:
             rows = np.flatnonzero(allowed)
             share = max(len(rows) / (4 * thread_count()), VECTORS_PER_THREAD / packed.mean_length)
-            parts = parallel_map(lambda span: packed.score(query, rows[span]), slices(len(rows), int(share) + 1))
+            parts = parallel_map(
+                lambda span: packed.score(query, rows[span]), slices(len(rows), int(share) + 1)
+            )
             return rows, np.concatenate(parts)
         rows = shortlist(packed, query, None if count == len(allowed) else allowed, plan, k)
         scores = packed.score(query, rows)
         if self._has_long_documents:
             hits = self._keys[rows[self._best_documents(rows, scores, k)]]
-            others = self._rows_of(hits, SHORT_DOCUMENT)
+            others = rows_of(self._keys, hits, SHORT_DOCUMENT)
             others = others[rows.take(rows.searchsorted(others), mode="clip") != others]
-            rows, scores = np.concatenate([rows, others]), np.concatenate([scores, packed.score(query, others)])
+            rows, scores = (
+                np.concatenate([rows, others]),
+                np.concatenate([scores, packed.score(query, others)]),
+            )
             order = rows.argsort()
             rows, scores = rows[order], scores[order]
         return rows, scores
@@ -115,8 +147,3 @@ class Searcher:
             return (-scores).argsort(kind="stable")[:k]
         leaders = best_of_each(scores, self._keys[rows])
         return leaders[(-scores[leaders]).argsort(kind="stable")[:k]]
-
-    def _rows_of(self, keys: np.ndarray, most: int | None = None) -> np.ndarray:
-        firsts = self._keys.searchsorted(keys)
-        counts = self._keys.searchsorted(keys, "right") - firsts
-        return runs(firsts, counts if most is None else counts * (counts <= most))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import CorruptError
 from ..simd.memory import aligned, read_only
 from ..threads import parallel_map, slices
 from .build_kernels import compress, invert
@@ -49,7 +48,7 @@ class Segment(NamedTuple):
             and segment.lengths.sum() == count
             and (segment.keys[:-1] <= segment.keys[1:]).all()
         ):
-            raise CorruptError("its arrays do not fit together")
+            raise ValueError("inconsistent segment")
         return segment
 
 
@@ -69,21 +68,30 @@ def build_segment(
     def run(span: slice) -> None:
         space = aligned((7, row_depth(dim)), np.float32)
         space[:] = 0
-        compress(vectors[span], grown.centroids.rows, grown.basis, bits, space, codes[span], links[span], factors[span])
+        compress(
+            vectors[span],
+            grown.centroids.rows,
+            grown.basis,
+            bits,
+            space,
+            codes[span],
+            links[span],
+            factors[span],
+        )
 
     parallel_map(run, slices(count, 16_384))
     return grown, _with_postings([batch.keys, batch.lengths, codes, links, factors], len(grown))
 
 
-def merge_segments(segments: Sequence[Segment], dead_keys: np.ndarray) -> Segment | None:
-    """The live windows of adjacent segments, their codes unchanged. None if there are none."""
+def merge_segments(segments: Sequence[Segment], dead_keys: np.ndarray) -> Segment:
+    """The live windows of adjacent segments, their codes unchanged."""
     live = [~np.isin(segment.keys, dead_keys) for segment in segments]
-    if not any(mask.any() for mask in live):
-        return None
     by_vector = [np.repeat(mask, segment.lengths) for mask, segment in zip(live, segments, strict=True)]
     columns = []
     for column, masks in enumerate([live, live, by_vector, by_vector, by_vector]):
-        parts = [s[column] if mask.all() else s[column][mask] for s, mask in zip(segments, masks, strict=True)]
+        parts = [
+            s[column] if mask.all() else s[column][mask] for s, mask in zip(segments, masks, strict=True)
+        ]
         merged = aligned((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
         columns.append(np.concatenate(parts, out=merged))
     return _with_postings(columns, max(len(segment.posting_starts) for segment in segments) - 1)

@@ -38,7 +38,11 @@ def quantise_columns(matrix: np.ndarray, largest_row_byte: int | None) -> tuple[
     scale = np.maximum(np.abs(matrix).max(1) / 127, 1e-30)
     if largest_row_byte is not None:
         # A 16-bit sum takes the same half of each word in a run.
-        terms = matrix.reshape(len(matrix), -1, RUN, 2, 2).transpose(0, 1, 3, 2, 4).reshape(len(matrix), -1, 2 * RUN)
+        terms = (
+            matrix.reshape(len(matrix), -1, RUN, 2, 2)
+            .transpose(0, 1, 3, 2, 4)
+            .reshape(len(matrix), -1, 2 * RUN)
+        )
         one_sided = (np.abs(terms).sum(2) + np.abs(terms.sum(2))).max(1) / 2
         rounding = RUN  # up to a half on each term
         scale = np.maximum(scale, one_sided / (np.iinfo(np.int16).max // largest_row_byte - rounding))
@@ -107,10 +111,14 @@ def multiply_tile(
         def row_pointer(row: int) -> Any:
             present = builder.icmp_signed("<", index(row), row_count)
             clamped = builder.select(present, index(row), builder.sub(row_count, index(1)))
-            return builder.bitcast(builder.gep(first_row, [builder.mul(clamped, row_stride)]), word.as_pointer())
+            return builder.bitcast(
+                builder.gep(first_row, [builder.mul(clamped, row_stride)]), word.as_pointer()
+            )
 
         def sum_words(pointers: dict[int, Any], chosen: range, first: Any, length: Any) -> list[Any]:
-            sums = {(r, c): cgutils.alloca_once_value(builder, running(None)) for r in pointers for c in chosen}
+            sums = {
+                (r, c): cgutils.alloca_once_value(builder, running(None)) for r in pointers for c in chosen
+            }
             with cgutils.for_range(builder, length) as loop:
                 position = builder.add(first, loop.index)
                 if upcoming != types.none and (0, 0) in sums:
@@ -121,20 +129,28 @@ def multiply_tile(
                 for r, pointer in pointers.items():
                     value = repeat(builder, builder.load(builder.gep(pointer, [position]), align=1), width)
                     for c in chosen:
-                        builder.store(add_products(builder, builder.load(sums[r, c]), value, loaded[c]), sums[r, c])
+                        builder.store(
+                            add_products(builder, builder.load(sums[r, c]), value, loaded[c]), sums[r, c]
+                        )
             return [builder.load(slot) for slot in sums.values()]
 
         def emit_block(row_range: range, chosen: range) -> None:
             pointers = {row: row_pointer(row) for row in row_range}
             targets = [builder.gep(result, [index(r * registers + c)]) for r in row_range for c in chosen]
-            whole = [vector(None)] * len(targets) if in_runs else sum_words(pointers, chosen, index(0), word_count)
+            whole = (
+                [vector(None)] * len(targets)
+                if in_runs
+                else sum_words(pointers, chosen, index(0), word_count)
+            )
             for target, value in zip(targets, whole, strict=True):
                 builder.store(value, target, align=1)
             if not in_runs:
                 return
             ones = ir.Constant(running, [1] * running.count)
             with cgutils.for_range_slice(builder, index(0), word_count, index(RUN)) as (first, _):
-                for target, shorts in zip(targets, sum_words(pointers, chosen, first, index(RUN)), strict=True):
+                for target, shorts in zip(
+                    targets, sum_words(pointers, chosen, first, index(RUN)), strict=True
+                ):
                     widened = call_llvm(builder, "llvm.x86.avx2.pmadd.wd", vector, [shorts, ones])
                     builder.store(builder.add(builder.load(target, align=1), widened), target, align=1)
 

@@ -1,0 +1,142 @@
+"""Encoder: text to token vectors with a ColBERT checkpoint."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import limits
+from .arguments import as_text, as_texts
+from .encoding.documents import encode_stream
+from .encoding.runtime import default_device, load_runtime
+from .encoding.tokens import ModelInput
+from .errors import InputError
+from .progress import progress_bar
+from .results import EncodedDocument, Hit, relevance
+from .search.searcher import maxsim
+
+DEFAULT_MODEL = "colbert-ir/colbertv2.0"
+DEFAULT_WINDOW = 300
+PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
+
+
+class Encoder:
+    """A checkpoint from the Hugging Face Hub or a folder. Encoders on one checkpoint share one loaded model.
+
+    `precision="auto"` takes the fastest route whose mean cosine to float32 measures 0.998 or more.
+    `window` is the tokens in one pass over a document; longer documents take several, overlapping.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        device: str | None = None,
+        precision: str = "auto",
+        window: int | None = None,
+        *,
+        revision: str | None = None,
+        trust_remote_code: bool = False,
+        progress: bool = True,
+    ) -> None:
+        if precision not in PRECISIONS:
+            raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
+        self.model = model_name(model)
+        self.device, self.progress = default_device() if device is None else str(device), progress
+        self._options = device, precision, trust_remote_code
+        self._runtime = load_runtime(self.model, revision, self.device, precision, trust_remote_code)
+        self.revision = None if Path(self.model).is_dir() else self._runtime.folder.name
+        planner = self._runtime.planner
+        positions = planner.recipe.positions
+        self.window = min(DEFAULT_WINDOW, positions) if window is None else window
+        if limits.require_count(self.window, "window", planner.marker_count() + 1) > positions:
+            raise InputError(
+                f"window={window} is longer than the {positions} positions that {self.model} reads."
+            )
+
+    @property
+    def dim(self) -> int:
+        return self._runtime.planner.recipe.dim
+
+    @property
+    def precision(self) -> str:
+        """The route in use."""
+        return self._runtime.route.precision
+
+    @property
+    def fidelity(self) -> float | None:
+        """The route's mean cosine to float32 on built-in text, if it was measured."""
+        return self._runtime.fidelity
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the weights, the vocabulary and the way that input is marked."""
+        return self._runtime.fingerprint
+
+    def encode_queries(self, texts: str | Iterable[str]) -> list[np.ndarray]:
+        """One (tokens, dim) array for each query."""
+        inputs = [self._runtime.planner.query(text) for text in as_texts(texts, "Query")]
+        return [vectors[item.kept] for item, vectors in zip(inputs, self._runtime.route(inputs), strict=True)]
+
+    def encode_documents(self, texts: str | Iterable[str]) -> list[EncodedDocument]:
+        """One result for each text, however many windows it takes."""
+        return list(self._with_progress(as_texts(texts, "Document")))
+
+    def stream_documents(self, texts: Iterable[str]) -> Iterator[EncodedDocument]:
+        """`encode_documents`, holding only a few results at a time."""
+        return encode_stream(self._runtime, (as_text(text, "A document") for text in texts), self.window)
+
+    def rerank(self, query: str, texts: Iterable[str], k: int | None = None) -> list[Hit]:
+        """The best `k` texts, or all of them, best first. A hit's id is its text's position, as a string."""
+        k = None if k is None else limits.require_count(k, "k")
+        texts = as_texts(texts, "Document")
+        (vectors,) = self.encode_queries([query])
+        hits = []
+        for position, document in enumerate(self._with_progress(texts)):
+            lengths = document.window_lengths
+            scores = maxsim(vectors, document.vectors, lengths.cumsum() - lengths, lengths)
+            best = int(scores.argmax())
+            score, span = float(scores[best]), tuple(document.window_spans[best].tolist())
+            hits.append(
+                Hit(str(position), score, texts[position], {}, span, relevance(score, len(vectors)), best)
+            )
+        return sorted(hits, key=lambda hit: -hit.score)[:k]
+
+    def query_tokens(self, text: str) -> list[str]:
+        """The token behind each of a query's vectors."""
+        item = self._runtime.planner.query(as_text(text, "The query"))
+        return [self._runtime.planner.token_name(id) for id in item.ids[item.kept]]
+
+    def _windows(self, text: str) -> list[ModelInput]:
+        return self._runtime.planner.windows(text, self.window)
+
+    def _encode_window(self, window: ModelInput) -> np.ndarray:
+        return self._runtime.route([window])[0][window.kept]
+
+    def _with_progress(self, texts: list[str]) -> Iterator[EncodedDocument]:
+        with progress_bar("Encoding", len(texts), "documents", self.progress) as bar:
+            for document in self.stream_documents(texts):
+                yield document
+                bar.update()
+
+    def __repr__(self) -> str:
+        return f"Encoder({self.model!r}, device={self.device!r}, precision={self.precision!r}, window={self.window})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and other processes load the checkpoint by name."""
+        device, precision, trusted = self._options
+        keywords = {"revision": self.revision, "trust_remote_code": trusted, "progress": self.progress}
+        return _rebuild, ((self.model, device, precision, self.window), keywords)
+
+
+def _rebuild(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Encoder:
+    return Encoder(*arguments, **keywords)
+
+
+def model_name(model: object) -> str:
+    """A hub name as it is, or a folder's absolute path, which outlasts a change of directory."""
+    if not isinstance(model, str | os.PathLike) or not str(model):
+        raise InputError(f"model must be a Hugging Face Hub name or a folder, not {model!r:.80}.")
+    path = Path(model).expanduser()
+    return str(path.absolute()) if path.is_dir() or not isinstance(model, str) else model

@@ -1,0 +1,1 @@
+"""Joins encoding, search and storage, which know nothing of one another."""

@@ -1,0 +1,67 @@
+"""The path of an `add`: encode outside the write lock, then commit."""
+
+import itertools
+from collections.abc import Iterator, Sized
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InputError
+from ..progress import progress_bar
+from . import writing
+from .binding import Binding, bound_to
+from .entries import Entry, Tokens, groups, is_stream
+from .pooling import pooled
+from .spool import spooled
+from .store import Store
+
+if TYPE_CHECKING:
+    from ..retrieval import Index
+
+
+def add(store: Store, binding: Binding, entries: Iterator[Entry], source: Any, progress: bool) -> list[str]:
+    ids: list[str] = []
+    total = len(source) if isinstance(source, Sized) and not isinstance(source, str) else None
+    with progress_bar("Indexing", total, "documents", progress) as bar:
+        for group in groups(entries, is_stream(source)):
+            _commit(store, binding, list({entry.id: entry for entry in group}.values()), bar)
+            ids += [entry.id for entry in group]
+            bar.update(len(ids) - bar.n)
+            group.clear()  # frees its vectors before the next group is read
+    return ids
+
+
+def _commit(store: Store, binding: Binding, entries: list[Entry], bar: Any) -> None:
+    catalog, are_texts = store.writable().catalog, entries[0].tokens is None
+    with catalog.read() as tables:
+        state = tables.state
+        stored = tables.by_id(entry.id for entry in entries if are_texts)
+    factor = state.settings.pool_factor
+    # Vectors that carry their windows came from an encoder, so the index's own is recorded for them too.
+    from_encoder = binding.loaded and any(entry.tokens and entry.tokens.spans for entry in entries)
+    encoder = binding.encoder(state) if are_texts or from_encoder else None
+
+    def encode(chosen: list[Entry]) -> Iterator[Tokens]:
+        given = (entry.tokens for entry in chosen if entry.tokens)
+        texts = (entry.text or "" for entry in chosen)
+        for tokens in map(Tokens.of, encoder.stream_documents(texts)) if encoder and are_texts else given:
+            yield pooled(tokens, factor)
+            bar.update()
+
+    if are_texts or factor > 1:
+        changed = [entry for entry in entries if not writing.is_encoded(entry, stored.pop(entry.id, None))]
+        encoded = dict(
+            zip((entry.id for entry in changed), spooled(encode(changed), catalog.folder), strict=True)
+        )
+        entries = [entry._replace(tokens=encoded.get(entry.id)) for entry in entries]
+    with catalog.write() as tables:
+        if encoder:
+            tables.state = bound_to(encoder, tables.state)
+        writing.add(tables, catalog.arrays, entries, lambda entry: next(encode([entry])))
+
+
+def copy_texts(source: "Index", target: "Index") -> None:
+    if bare := next((document for document in source if document.text is None), None):
+        raise InputError(
+            f"Document {bare.id!r:.80} was stored without its text, so it cannot be encoded again."
+        )
+    for_texts, for_ids, for_metadata = itertools.tee(source, 3)
+    target.add((d.text or "" for d in for_texts), (d.id for d in for_ids), (d.metadata for d in for_metadata))

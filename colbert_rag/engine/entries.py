@@ -1,0 +1,178 @@
+"""Turns the arguments of `add` and `add_vectors` into checked entries, in groups that commit together."""
+
+import hashlib
+import itertools
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import limits
+from ..arguments import as_id, as_matrix, as_text, several
+from ..errors import InputError
+from ..results import EncodedDocument
+from ..search.codebook import NO_TOKEN, VOCABULARY_LIMIT
+from ..storage import codec
+
+# A stream commits when it has this much memory's worth of vectors, or has waited this long on its source.
+GROUP_BYTES = 128 << 20
+GROUP_SECONDS = 10
+BYTES_PER_CHARACTER = 128  # of vectors, roughly, once the text is encoded
+BYTES_PER_DOCUMENT = 4_096
+_END = object()
+
+
+class Tokens(NamedTuple):
+    vectors: np.ndarray
+    ids: np.ndarray  # int32
+    lengths: np.ndarray  # int32: vectors in each window
+    spans: bytes | None = None  # each window's characters, if the vectors were made from the text
+
+    @classmethod
+    def of(cls, document: EncodedDocument) -> "Tokens":
+        spans = document.window_spans.astype("<i4").tobytes()
+        return cls(document.vectors, document.token_ids, document.window_lengths, spans)
+
+
+class Entry(NamedTuple):
+    id: str
+    text: str | None
+    metadata: bytes
+    tokens: Tokens | None = None
+
+
+def is_stream(items: object) -> bool:
+    return not isinstance(items, Sized)
+
+
+def text_entries(texts: Any, ids: Any, metadatas: Any) -> Iterator[Entry]:
+    texts = several(texts, "texts")
+    name = _Namer(is_stream(texts))
+    for number, (text, id, metadata) in enumerate(
+        _in_step(texts=texts, ids=ids, metadatas=_one_or_more(metadatas))
+    ):
+        subject = _subject(number, id)
+        text, stored = _checked_text(text, subject), _checked_metadata(metadata, subject)
+        yield Entry(name(id, text, stored), text, stored)
+
+
+def vector_entries(
+    vectors: Any, ids: Any, metadatas: Any, texts: Any, token_ids: Any, dim: int | None
+) -> Iterator[Entry]:
+    vectors = several(vectors, "vectors")
+    stream = is_stream(vectors)
+    name = _Namer(stream)
+    rows = _in_step(
+        vectors=vectors, ids=ids, metadatas=_one_or_more(metadatas), texts=texts, token_ids=token_ids
+    )
+    for number, (item, id, metadata, text, tokens_of_item) in enumerate(rows):
+        subject = _subject(number, id)
+        text = None if text is None else _checked_text(text, subject)
+        matrix = as_matrix(item, subject, limits.DOCUMENT_VECTORS, dim)
+        dim = matrix.shape[1]
+        if stream:  # its source may fill the same buffer again
+            matrix = matrix.astype(np.float32, order="C")
+        lengths, spans = np.array([len(matrix)], np.int32), None
+        if isinstance(item, EncodedDocument):
+            lengths, spans = _checked_windows(item, text, subject)
+            tokens_of_item = item.token_ids if tokens_of_item is None else tokens_of_item
+        tokens = Tokens(matrix, _checked_token_ids(tokens_of_item, len(matrix), subject), lengths, spans)
+        stored = _checked_metadata(metadata, subject)
+        yield Entry(name(id, text, stored, matrix), text, stored, tokens)
+
+
+def groups(entries: Iterator[Entry], stream: bool) -> Iterator[list[Entry]]:
+    group: list[Entry] = []
+    size, started = 0, time.monotonic()
+    for entry in entries:
+        group.append(entry)
+        size += BYTES_PER_DOCUMENT + len(entry.metadata)
+        text_length = len(entry.text or "")
+        size += (
+            entry.tokens.vectors.nbytes + text_length if entry.tokens else BYTES_PER_CHARACTER * text_length
+        )
+        if stream and (size >= GROUP_BYTES or time.monotonic() - started > GROUP_SECONDS):
+            yield group
+            group, size, started = [], 0, time.monotonic()
+    if group:
+        yield group
+
+
+class _Namer:
+    """Missing ids are random. A stream's come from its content, so that running it again duplicates nothing."""
+
+    def __init__(self, stream: bool) -> None:
+        self._seen: Counter[bytes] | None = Counter() if stream else None
+
+    def __call__(self, id: object, text: str | None, metadata: bytes, vectors: Any = b"") -> str:
+        if id is not None:
+            return as_id(id)
+        if self._seen is None:
+            return str(uuid.uuid4())
+        digest = hashlib.blake2b(metadata + codec.to_bytes(text or ""), digest_size=16)
+        digest.update(vectors)
+        content = digest.digest()
+        self._seen[content] += 1
+        return str(uuid.uuid5(uuid.UUID(bytes=content), str(self._seen[content])))
+
+
+def _in_step(**columns: Any) -> Iterator[list[Any]]:
+    """Rows of the columns, which must be equally long. A column of None gives None throughout."""
+    given = {name: several(items, name) for name, items in columns.items() if items is not None}
+    first = next(iter(given))
+    sizes = {name: len(items) for name, items in given.items() if isinstance(items, Sized)}
+    if len(set(sizes.values())) > 1:
+        raise InputError(f"There are {' and '.join(f'{size:,} {name}' for name, size in sizes.items())}.")
+    for number, values in enumerate(itertools.zip_longest(*given.values(), fillvalue=_END)):
+        row = dict(zip(given, values, strict=True))
+        for name, value in row.items():
+            if (value is _END) != (row[first] is _END):
+                short, long = (name, first) if value is _END else (first, name)
+                raise InputError(f"There are {number:,} {short}, and more {long}.")
+        yield [row.get(name) for name in columns]
+
+
+def _one_or_more(metadatas: Any) -> Any:
+    return [metadatas] if isinstance(metadatas, Mapping) else metadatas
+
+
+def _subject(number: int, id: object) -> str:
+    return f"Document {number}" if id is None else f"Document {id!r:.80}"
+
+
+def _checked_text(text: object, subject: str) -> str:
+    checked = as_text(text, subject)
+    limits.require_within(len(checked), limits.DOCUMENT_CHARACTERS, subject, "characters")
+    return checked
+
+
+def _checked_metadata(metadata: object, subject: str) -> bytes:
+    if metadata is None:
+        return b"{}"
+    if not isinstance(metadata, Mapping):
+        raise InputError(f"{subject}'s metadata must be a dict, not {type(metadata).__name__}.")
+    return codec.dump(metadata, f"{subject}'s metadata")
+
+
+def _checked_token_ids(token_ids: Any, count: int, subject: str) -> np.ndarray:
+    if token_ids is None:
+        return np.full(count, NO_TOKEN, np.int32)
+    ids = np.asarray(token_ids.cpu() if hasattr(token_ids, "cpu") else token_ids)
+    if ids.shape != (count,) or ids.dtype.kind not in "iu":
+        raise InputError(
+            f"{subject} has {count:,} vectors, and token ids of {ids.dtype} in the shape {ids.shape}."
+        )
+    return ids.astype(np.int64).clip(NO_TOKEN, VOCABULARY_LIMIT).astype(np.int32)
+
+
+def _checked_windows(document: EncodedDocument, text: str | None, subject: str) -> tuple[np.ndarray, bytes]:
+    lengths, spans = np.asarray(document.window_lengths, np.int32), np.asarray(document.window_spans, "<i4")
+    if lengths.sum() != len(document) or lengths.min() < 1 or spans.shape != (len(lengths), 2):
+        raise InputError(f"{subject}'s windows do not add up to its vectors.")
+    limits.require_within(len(lengths), limits.DOCUMENT_WINDOWS, subject, "windows")
+    if text is not None and spans[-1, 1] != len(text):
+        raise InputError(f"{subject}'s vectors were encoded from another text than the one given.")
+    return lengths, spans.tobytes()

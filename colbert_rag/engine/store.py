@@ -1,0 +1,63 @@
+"""Where an index's data lives: a live folder, a saved one that must not change, or a temporary one."""
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from pathlib import Path
+from typing import NamedTuple
+
+from ..storage.catalog import Catalog
+from ..storage.columns import Columns
+from .snapshots import Snapshots
+
+
+class Home(NamedTuple):
+    """A catalog, and what is cached about it."""
+
+    catalog: Catalog
+    snapshots: Snapshots
+    columns: Columns
+
+    @classmethod
+    def of(cls, catalog: Catalog) -> "Home":
+        return cls(catalog, Snapshots(catalog.arrays), Columns())
+
+
+class Store:
+    def __init__(self, catalog: Catalog, borrowed: bool = False) -> None:
+        """A borrowed folder is read in place, and copied before the first write."""
+        self.home, self._borrowed = Home.of(catalog), borrowed
+        self._copying = threading.Lock()
+
+    def writable(self) -> Home:
+        with self._copying:
+            if self._borrowed:
+                private = temporary_catalog(self.home.catalog.timeout)
+                private.replace_with(self.home.catalog)
+                self.home, self._borrowed = Home.of(private), False
+            return self.home
+
+    def close(self) -> None:
+        self.home.catalog.close()
+        self.home = Home.of(self.home.catalog)  # lets go of the mapped files
+
+
+class _TemporaryCatalog(Catalog):
+    def __init__(self, timeout: float) -> None:
+        super().__init__(Path(tempfile.mkdtemp(prefix="colbert-rag-")).resolve(), timeout, durable=False)
+        self._remove = weakref.finalize(self, _remove_folder, self.folder, os.getpid())
+
+    def close(self) -> None:
+        super().close()
+        self._remove()
+
+
+def temporary_catalog(timeout: float) -> Catalog:
+    return _TemporaryCatalog(timeout)
+
+
+def _remove_folder(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # not when a forked child exits
+        shutil.rmtree(folder, ignore_errors=True)

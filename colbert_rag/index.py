@@ -1,0 +1,257 @@
+"""LateInteractionIndex: documents, metadata and token vectors, kept in step in one folder."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from .arguments import as_id, as_ids
+from .encoder import Encoder
+from .engine import adding, entries, reading, upkeep, verification, writing
+from .engine.binding import Binding, Model, Recorded, new_settings, require_match, require_settings
+from .engine.store import Store, temporary_catalog
+from .errors import IncompatibleError, InputError
+from .results import Document, Explanation, Hit, IndexInfo
+from .retrieval import Ids, Index, Metadatas, Where, parse_where
+from .shelf import Shelf
+from .storage.catalog import Catalog
+from .storage.state import State
+
+PathLike = str | os.PathLike[str]
+TIMEOUT = 60.0
+PAGE = 256
+
+
+class LateInteractionIndex(Index):
+    """A ColBERT index that behaves like an embedded database. Any threads and processes may share a folder.
+
+    The constructor makes a scratch index, which lasts until it is closed unless it is saved.
+    `model` is a hub name, a folder, an Encoder, or None for vectors only. `bits` is 4 or 2 for each
+    stored dimension, and `pool_factor=2` keeps half the vectors.
+    """
+
+    def __init__(
+        self, model: Model = Recorded.MODEL, *, bits: int = 4, pool_factor: int = 1, progress: bool = True
+    ) -> None:
+        settings, catalog = new_settings(model, bits, pool_factor), temporary_catalog(TIMEOUT)
+        catalog.create(settings)
+        self._attach(Store(catalog), model, progress, path=None)
+
+    @classmethod
+    def open(
+        cls,
+        path: PathLike,
+        model: Model = Recorded.MODEL,
+        *,
+        bits: int | None = None,
+        pool_factor: int | None = None,
+        timeout: float = TIMEOUT,
+        progress: bool = True,
+    ) -> Self:
+        """A live folder, made if it is missing. Every write is durable when it returns.
+
+        What is left out is taken from the folder. A writer waits up to `timeout` seconds for its turn.
+        """
+        settings, catalog = new_settings(model, bits, pool_factor), Catalog(_folder(path), timeout)
+        if not catalog.exists():
+            if Binding(model).is_named and not isinstance(model, Encoder):
+                model = Encoder(str(settings.model))  # a mistyped name must not be recorded
+            catalog.create(settings)
+        index = cls.__new__(cls)
+        index._attach(Store(catalog), model, progress, catalog.folder)
+        require_settings(index._state().settings, bits=bits, pool_factor=pool_factor)
+        return index
+
+    @classmethod
+    def load(
+        cls, path: PathLike, model: Model = Recorded.MODEL, *, timeout: float = TIMEOUT, progress: bool = True
+    ) -> Self:
+        """A saved index. It is read in place, and changes stay private until `save`."""
+        catalog = Catalog(_folder(path), timeout)
+        if not catalog.exists():
+            raise InputError(f"There is no index in {catalog.folder}.")
+        index = cls.__new__(cls)
+        index._attach(Store(catalog, borrowed=True), model, progress, path=None)
+        return index
+
+    def _attach(self, store: Store, model: Model, progress: bool, path: Path | None) -> None:
+        self._store, self._binding, self._progress = store, Binding(model), progress
+        self.path = path  # the live folder, if there is one
+        state = self._state()
+        if self._binding.is_named:
+            self._binding.encoder(state)  # the wrong model is refused now, not at the first search
+
+    @property
+    def encoder(self) -> Encoder:
+        return self._binding.encoder(self._state())
+
+    def add(
+        self, texts: Iterable[str], ids: Iterable[str | None] | None = None, metadatas: Metadatas = None
+    ) -> list[str]:
+        """Add documents, replacing those with known ids, and return their ids. Unchanged text is not encoded again.
+
+        A list goes in whole or not at all. A stream, such as a generator, commits as it goes.
+        """
+        return adding.add(
+            self._store, self._binding, entries.text_entries(texts, ids, metadatas), texts, self._progress
+        )
+
+    def add_vectors(
+        self,
+        vectors: Iterable[Any],
+        ids: Iterable[str | None] | None = None,
+        metadatas: Metadatas = None,
+        texts: Iterable[str | None] | None = None,
+        token_ids: Iterable[Any] | None = None,
+    ) -> list[str]:
+        """`add` for documents given as (vectors, dim) arrays, or as the results of `encode`."""
+        checked = entries.vector_entries(
+            vectors, ids, metadatas, texts, token_ids, self._state().settings.dim
+        )
+        return adding.add(self._store, self._binding, checked, vectors, self._progress)
+
+    def get(self, ids: Ids | None = None, where: Where = None) -> list[Document]:
+        """The documents with those ids, in that order, that pass `where`. Unknown ids are left out."""
+        chosen, condition, home = None if ids is None else as_ids(ids), parse_where(where), self._store.home
+        with home.catalog.read() as tables:
+            keys = reading.selected_keys(home, tables, chosen, condition)
+            rows = sorted(tables.documents("key", tables.keys() if keys is None else keys.tolist()))
+        documents = {document.id: document for document in map(reading.as_document, rows)}
+        return (
+            list(documents.values())
+            if chosen is None
+            else [documents[id] for id in chosen if id in documents]
+        )
+
+    def get_vectors(self, ids: Ids) -> dict[str, list[np.ndarray]]:
+        """Each known document's vectors, window by window, as closely as compression has kept them."""
+        chosen, home = as_ids(ids), self._store.home
+        with home.catalog.read() as tables:
+            searcher = home.snapshots.searcher(tables)
+            return {id: searcher.windows(row.key) for id, row in tables.by_id(chosen).items()}
+
+    def delete(self, ids: Ids | None = None, where: Where = None) -> int:
+        """Delete the documents with those ids that pass `where`, and count them. With neither, delete nothing."""
+        chosen, condition = None if ids is None else as_ids(ids), parse_where(where)
+        if chosen is None and condition is None:
+            return 0
+        home = self._store.writable()
+        with home.catalog.write() as tables:
+            with home.catalog.read() as committed:  # cached columns must never see a state that may roll back
+                keys = reading.selected_keys(home, committed, chosen, condition)
+            return writing.delete(tables, home.catalog.arrays, [] if keys is None else keys.tolist())
+
+    def clear(self) -> int:
+        """Delete every document. Shelves stay."""
+        catalog = self._store.writable().catalog
+        with catalog.write() as tables:
+            return writing.delete(tables, catalog.arrays, tables.keys())
+
+    def explain(self, query: str, id: str) -> Explanation:
+        """Each query token's best match in a document, as characters of its text."""
+        encoder, home = self.encoder, self._store.home
+        (vectors,) = encoder.encode_queries([query])
+        with home.catalog.read() as tables:
+            require_match(encoder, tables.state)
+            return reading.explain(home, tables, encoder, query, vectors, as_id(id))
+
+    def shelf(self, name: str) -> Shelf:
+        return Shelf(self._store, name)
+
+    def save(self, path: PathLike) -> None:
+        """Copy the index to a folder, replacing an earlier one there in a single commit. Other files stay."""
+        source = self._store.home.catalog
+        target = Catalog(_folder(path), source.timeout)
+        self._state()  # a closed or damaged index makes no folder
+        if not (target.path.exists() and target.path.samefile(source.path)):
+            try:
+                target.replace_with(source)
+            finally:
+                target.close()
+
+    def reencode(self, model: str | os.PathLike[str] | Encoder) -> None:
+        """Encode every stored text again with another model. The index changes in one commit, or not at all."""
+        encoder = model if isinstance(model, Encoder) else Encoder(model)
+        catalog, before = self._store.writable().catalog, self._state()
+        settings = before.settings
+        with LateInteractionIndex(
+            encoder, bits=settings.bits, pool_factor=settings.pool_factor, progress=self._progress
+        ) as fresh:
+            adding.copy_texts(self, fresh)
+            with catalog.read() as old, fresh._store.home.catalog.write() as new:
+                new.put("shelves", old.rows("shelves"))
+            catalog.replace_with(fresh._store.home.catalog, expected=before)
+        self._binding = Binding(encoder)
+
+    def compact(self) -> None:
+        """Merge segments and reclaim the space of deleted documents now, rather than when it falls due."""
+        catalog = self._store.writable().catalog
+        with catalog.write() as tables:
+            upkeep.compact(tables, catalog.arrays)
+
+    def verify(self) -> None:
+        """Read every stored byte. Raises CorruptError, naming each damaged file."""
+        verification.verify(self._store.home.catalog)
+
+    def info(self) -> IndexInfo:
+        catalog, state = self._store.home.catalog, self._state()
+        settings = state.settings._asdict()
+        del settings["fingerprint"]
+        return IndexInfo(
+            documents=state.documents,
+            vectors=state.pending_vectors + sum(segment.live_vectors for segment in state.segments),
+            segments=len(state.segments),
+            bytes_on_disk=catalog.path.stat().st_size + sum(file.size for file in state.files()),
+            **settings,
+        )
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __len__(self) -> int:
+        return self._state().documents
+
+    def __iter__(self) -> Iterator[Document]:
+        """The documents present at the start, oldest first. No lock is held between them, so the loop may write."""
+        start, after = self._state(), 0
+        origin = self._store.home
+        while True:
+            home = self._store.home
+            with home.catalog.read() as tables:
+                if home is not origin:  # the private copy of a loaded index keeps its keys
+                    origin, start = home, start._replace(epoch=tables.state.epoch)
+                if tables.state.epoch != start.epoch:
+                    raise IncompatibleError("The whole index was replaced during the iteration.")
+                rows = list(itertools.islice(tables.documents_between(after, start.next_key), PAGE))
+            if not rows:
+                return
+            after = rows[-1].key
+            yield from map(reading.as_document, rows)
+
+    def __repr__(self) -> str:
+        return f"LateInteractionIndex({'scratch' if self.path is None else repr(str(self.path))})"
+
+    def _search(
+        self, queries: Sequence[np.ndarray], request: reading.Request, encoder: Encoder | None
+    ) -> list[list[Hit]]:
+        home = self._store.home
+        with home.catalog.read() as tables:
+            if encoder:
+                require_match(encoder, tables.state)
+            return reading.search(home, tables, queries, request)
+
+    def _state(self) -> State:
+        with self._store.home.catalog.read() as tables:
+            return tables.state
+
+
+def _folder(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise InputError(f"path must name a folder, not {path!r}.")
+    folder = Path(path).expanduser().resolve()
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and an index is a folder.")
+    return folder

@@ -1,0 +1,1 @@
+"""What is on disk: the catalog, array files and metadata filters."""
