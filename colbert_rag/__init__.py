@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         ModelError,
         StorageError,
     )
-    from .index import LateInteractionIndex
+    from .index import LateInteractionIndex, resolve_index
     from .results import Document, EncodedDocument, Explanation, Hit, IndexInfo, Match
     from .retrieval import Index
     from .shelf import Shelf
@@ -38,6 +38,7 @@ __all__ = [
     "ModelError",
     "Shelf",
     "StorageError",
+    "resolve_index",
 ]
 _HOMES = {
     "DEFAULT_MODEL": "encoder",
@@ -45,6 +46,7 @@ _HOMES = {
     "Index": "retrieval",
     "LateInteractionIndex": "index",
     "Shelf": "shelf",
+    "resolve_index": "index",
 }
 
 

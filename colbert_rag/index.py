@@ -248,6 +248,21 @@ class LateInteractionIndex(Index):
             return tables.state
 
 
+def resolve_index(index: Index | None = None, path: PathLike | None = None, **options: Any) -> Index:
+    """The index given, or the folder at `path`, or a scratch index. For code that accepts any of the three."""
+    if index is None:
+        return LateInteractionIndex(**options) if path is None else LateInteractionIndex.open(path, **options)
+    if not isinstance(index, Index):
+        raise InputError(
+            f"index must be a LateInteractionIndex, not {type(index).__name__}. For a folder, use path=."
+        )
+    if path is not None or options:
+        raise InputError(
+            f"Give an index or {', '.join(['path'] * (path is not None) + [*options])}, not both."
+        )
+    return index
+
+
 def _folder(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InputError(f"path must name a folder, not {path!r}.")

@@ -155,6 +155,9 @@ class Index(abc.ABC):
     def __bool__(self) -> bool:
         return True  # or `index or default` would drop an empty index
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # a handle, like a connection: frameworks that copy their components share it
+
     def __enter__(self) -> Self:
         return self
 

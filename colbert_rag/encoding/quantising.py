@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from ..simd.lanes import LANES
-from ..simd.target import instruction_set
-from ..simd.tile import pack_columns, quantise_columns
+from ..simd.memory import at
+from ..simd.target import instruction_set, kernel
+from ..simd.tile import empty_panels, pack_columns, quantise_column
 from .bert_kernels import LARGEST_BYTE, LOG2_E, Linear
 from .tokens import ModelInput
 from .torch_route import TorchRoute
@@ -98,10 +99,19 @@ def _quantise_linear(weight: torch.Tensor, bias: torch.Tensor, inputs: torch.Ten
     spread = (inputs - centre).abs().amax(0)
     spread = spread.clamp(min=spread.median().item() + 1e-6)  # a channel quiet in the sample may yet fire
     smoothing = spread**SMOOTHING / weight.abs().amax(0).clamp(min=1e-4) ** (1 - SMOOTHING)
-    bound = LARGEST_BYTE if instruction_set() == "avx2" else None
-    whole, scale = quantise_columns((weight * smoothing).numpy(), bound)
-    return Linear(
-        pack_columns(whole),
-        torch.stack([centre, 1 / smoothing]).numpy(),
-        np.array([scale, whole.sum(1) * scale, (bias + weight @ centre).numpy()], np.float32),
-    )
+    smoothed = (weight * smoothing).contiguous().numpy()
+    panels, outputs = empty_panels(*smoothed.shape, np.int8), np.empty((3, len(weight)), np.float32)
+    # The bound costs a little fidelity, and only AVX2 needs it.
+    _quantise_weights(smoothed, LARGEST_BYTE if instruction_set() == "avx2" else 1, panels, outputs)
+    outputs[2] = (bias + weight @ centre).numpy()
+    return Linear(panels, torch.stack([centre, 1 / smoothing]).numpy(), outputs)
+
+
+@kernel
+def _quantise_weights(weights: Any, largest_row_byte: int, panels: Any, outputs: Any) -> None:
+    width, depth = weights.shape
+    for column in range(width):
+        scale, whole_sum, _ = quantise_column(
+            at(weights, column * depth), depth, largest_row_byte, panels, column
+        )
+        at(outputs, 0)[column], at(outputs, width)[column] = scale, whole_sum * scale

@@ -182,19 +182,47 @@ def gather(probe: Probe, shift: int, segments: Any, credits: Any) -> None:
                         credit[postings[position]] = (held & -256 | stamp) + gain * (uint8(held) != stamp)
 
 
+@routine
+def _slot(probe: Probe, link: int) -> int:
+    return at(probe.slots, 0)[min(link & CENTROID_MASK, len(probe.slots) - 1)] * LANES
+
+
 @kernel
-def estimate(probe: Probe, segments: Any, windows: Any, chosen: Any, out: Any) -> None:
-    """MaxSim with each vector replaced by its centroid."""
-    slots, last = at(probe.slots, 0), len(probe.slots) - 1
-    for position in range(len(chosen)):
-        _, links, _, length = locate(segments, windows, chosen, position, 0)
-        _, later_links, _, later_length = locate(segments, windows, chosen, position + 3, 0)
-        prefetch_span(later_links, 0, later_length + CACHE_LINE // 4, CACHE_LINE // 4)
-        prefetch(windows, at(chosen, 0)[min(position + 8, len(chosen) - 1)] * windows.shape[1])
-        score = 0
-        for block in range(len(probe.table)):
-            scores, peaks = at(probe.table, block * probe.table.shape[1] * LANES), fill(-TABLE_LIMIT, int16)
-            for number in range(length):
-                peaks = maximum(peaks, load(scores, slots[min(links[number] & CENTROID_MASK, last)] * LANES))
-            score += total(convert(peaks, int32))
-        at(out, 0)[position] = score
+def estimate(probe: Probe, segments: Any, firsts: Any, lengths: Any, peaks: Any, out: Any) -> None:
+    """Each window's MaxSim with its vectors replaced by their centroids. `peaks` gets the maxima."""
+    blocks, capacity, _ = probe.table.shape
+    first, length = at(firsts, 0), at(lengths, 0)
+    for window in range(len(out)):
+        later = min(window + 3, len(out) - 1)
+        prefetch_span(
+            locate(segments, first[later], 0)[1], 0, length[later] + CACHE_LINE // 4, CACHE_LINE // 4
+        )
+        links, score = locate(segments, first[window], 0)[1], 0
+        for block in range(blocks):
+            scores, peak = at(probe.table, block * capacity * LANES), fill(-TABLE_LIMIT, int16)
+            for number in range(length[window]):
+                peak = maximum(peak, load(scores, _slot(probe, links[number])))
+            store(peaks, (window * blocks + block) * LANES, peak)
+            score += total(convert(peak, int32))
+        at(out, 0)[window] = score
+
+
+@kernel
+def list_contenders(
+    probe: Probe, segments: Any, firsts: Any, lengths: Any, peaks: Any, places: Any, ends: Any
+) -> None:
+    """The places of each window's vectors whose centroid is the window's best for some query vector."""
+    blocks, capacity, _ = probe.table.shape
+    count = 0
+    for window in range(len(ends)):
+        first = at(firsts, 0)[window]
+        links, start = locate(segments, first, 0)[1], count
+        for number in range(at(lengths, 0)[window]):
+            slot, reached = _slot(probe, links[number]), 0
+            for block in range(blocks):
+                peak = load(peaks, (window * blocks + block) * LANES)
+                real = (1 << min(LANES, len(probe.picks) - block * LANES)) - 1
+                reached |= lanes_reaching(load(probe.table, block * capacity * LANES + slot), peak) & real
+            at(places, 0)[count] = first + number
+            count += reached != 0
+        count = at(ends, 0)[window] = max(count, start + 1)

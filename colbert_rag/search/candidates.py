@@ -1,4 +1,10 @@
-"""From all allowed windows to the few worth scoring in full: probe, gather, then rank by centroids."""
+"""From all allowed windows to the few worth scoring in full, in stages that each cost more a window.
+
+1. Probe: find each query vector's best centroids, through the cells that hold them.
+2. Gather: credit the windows in those centroids' posting lists.
+3. Estimate: MaxSim over centroids alone.
+4. Refine: MaxSim over just the vectors whose centroids won a maximum, from their codes.
+"""
 
 import math
 from typing import NamedTuple
@@ -12,46 +18,65 @@ from .packed import PackedWindows, buffers
 from .segment import MOST_WINDOWS
 
 MOST_PICKS = 1_024
-SAMPLE = 8_192
+HEADROOM = 1.5  # of the 16-bit table, over the scores that nearly all centroids stay under
 
 
 class Plan(NamedTuple):
     cells: int  # for each query vector
     centroids: int  # for each query vector
-    gathered: int  # windows ranked by their centroids
-    finalists: int  # windows scored in full
+    estimated: int  # windows
+    refined: int
+    finalists: int
 
     @classmethod
     def choose(cls, k: int, effort: float, windows: int, allowed: int) -> "Plan":
         size = max(1.0, allowed / 8_000) ** 0.2
         # More hits, or a filter that hides the closest windows, reach down to weaker matches.
         depth = effort**0.5 * (max(k, 10) / 10 * windows / allowed) ** 0.35
-        finalists = k + math.ceil(effort * (30 + 2 * k) * size)
+        finalists = k + math.ceil(effort * (10 + k))
+        refined = finalists + math.ceil(effort * size * (50 + 3 * k))
         return cls(
-            cells=min(math.ceil(8 * depth), MOST_PICKS),
-            centroids=min(math.ceil(32 * depth), MOST_PICKS),
-            gathered=8 * finalists,
+            cells=min(math.ceil(16 * depth), MOST_PICKS),
+            centroids=min(math.ceil(24 * depth), MOST_PICKS),
+            estimated=math.ceil(3 * size * refined),
+            refined=refined,
             finalists=finalists,
         )
 
 
 def shortlist(
     packed: PackedWindows, query: Query, allowed: np.ndarray | None, plan: Plan, k: int
-) -> np.ndarray:
-    """Rows in order, of at least `k` documents if that many are allowed."""
-    probe = _probe(packed, query, plan)
-    count = len(packed.keys)
-    credits = buffers.get("credits", (count + MOST_WINDOWS,), np.int32)[:count]
-    credits[:] = 0
+) -> tuple[np.ndarray, bool]:
+    """Rows in order, of at least `k` documents if that many are allowed, and whether the estimates were a fair guide."""
+    probe, segments = _probe(packed, query, plan), packed.segment_table
+    # Only where a few documents could take every place must the places be shared out.
+    documents = k if packed.longest_document * k > plan.finalists else 0
+
+    credits = buffers.get("credits", (len(packed.keys) + MOST_WINDOWS,), np.int32)[: len(packed.keys)]
+    credits.fill(0)
     # Credits have 23 bits, and a gain up to 15.
-    kernels.gather(probe, max(0, len(query.offsets).bit_length() - 8), packed.segment_table, credits)
+    kernels.gather(probe, max(0, len(query.offsets).bit_length() - 8), segments, credits)
     if allowed is not None:
         credits += 1
         credits *= allowed
-    rows = _best_rows(credits, packed.keys, plan.gathered, 2 * k, least=int(allowed is not None))
-    estimates = np.empty(len(rows), np.int32)
-    kernels.estimate(probe, packed.segment_table, packed.window_table, rows, estimates)
-    return rows[_best_rows(estimates, packed.keys[rows], plan.finalists, 2 * k, least=-(2**31))]
+    rows = _leading(credits, packed.keys, plan.estimated, documents, least=int(allowed is not None))
+    rows.sort()
+
+    estimates, peaks = np.empty(len(rows), np.int32), np.empty((len(rows), query.terms.shape[1]), np.int16)
+    kernels.estimate(probe, segments, packed.firsts[rows], packed.lengths[rows], peaks, estimates)
+    by_estimate = _leading(estimates, packed.keys[rows], plan.refined, documents)
+    kept = np.sort(by_estimate)
+
+    rows = rows[kept]
+    lengths, ends = packed.lengths[rows], np.empty(len(rows), np.int64)
+    places = buffers.get("places", (int(lengths.sum()),), np.int64)
+    kernels.list_contenders(probe, segments, packed.firsts[rows], lengths, peaks[kept], places, ends)
+    best = _leading(
+        packed.score_places(query, places[: ends[-1]], ends), packed.keys[rows], plan.finalists, documents
+    )
+    # If many of the best came from far down the estimates, more probably lie beyond them.
+    from_far_down = np.count_nonzero(estimates[kept[best[:k]]] < estimates[by_estimate[len(kept) // 2]])
+    return np.sort(rows[best]), from_far_down <= k // 10
 
 
 def _probe(packed: PackedWindows, query: Query, plan: Plan) -> kernels.Probe:
@@ -67,40 +92,39 @@ def _probe(packed: PackedWindows, query: Query, plan: Plan) -> kernels.Probe:
         pick_counts=buffers.get("pick_counts", (vectors,), np.int64),
     )
     largest = book.reach[0] * query.reach[0] + book.reach[1] * query.reach[1]
-    units = kernels.TABLE_LIMIT / max(1.5 * largest, 1e-30)
+    units = kernels.TABLE_LIMIT / max(HEADROOM * largest, 1e-30)
     kernels.probe_centroids(
         query, units, book.cells, book.centroids, book.cell_lists, plan.cells, plan.centroids, probe
     )
     return probe
 
 
-def _best_rows(scores: np.ndarray, keys: np.ndarray, count: int, documents: int, least: int) -> np.ndarray:
-    """Positions, in order, of the `count` highest scores from `least` up, and of the best `documents`."""
+def _leading(
+    scores: np.ndarray, keys: np.ndarray, count: int, documents: int, least: int | None = None
+) -> np.ndarray:
+    """Positions of the `count` highest scores, best first, then any that make it up to that many `documents`."""
     rows = _highest(scores, count, least)
-    chosen = keys[rows]
-    if len(rows) == count and np.count_nonzero(chosen[1:] != chosen[:-1]) + 1 < documents:
-        # A few long documents took every place.
+    if documents and len(rows) == count and len(set(keys[rows].tolist())) < documents:
         leaders = best_of_each(scores, keys)
-        rows = np.union1d(rows, leaders[_highest(scores[leaders], documents, least)])
+        more = leaders[_highest(scores[leaders], documents, least)]
+        rows = np.concatenate([rows, np.setdiff1d(more, rows)])
     return rows
 
 
-def _highest(scores: np.ndarray, count: int, least: int) -> np.ndarray:
+def _highest(scores: np.ndarray, count: int, least: int | None) -> np.ndarray:
     """Ties go to the earlier position, so that every CPU picks the same rows."""
-    rows = np.zeros(0, np.int64)
-    stride = min(len(scores) // SAMPLE, count // 32)
-    if stride > 1 and len(scores) > 4 * count:  # a sample gives a bar that spares sorting nearly everything
-        sample, rank = scores[::stride], 3 * count // (2 * stride)
-        rows = np.flatnonzero(scores >= max(least, np.partition(sample, -rank)[-rank]))
+    if least is None:
+        return (-scores).argsort(kind="stable")[:count]
+    # A sample gives a bar that spares sorting nearly everything.
+    sample = scores[:: max(1, count // 64)]
+    rank = min(len(sample), 5 * count * len(sample) // (4 * len(scores)) + 8)
+    bar = max(np.partition(sample, -rank)[-rank], least)
+    rows = np.flatnonzero(scores > bar)
+    if len(rows) < count:
+        rows = np.concatenate([rows, np.flatnonzero(scores == bar)[:count]])
     if len(rows) < count:
         rows = np.flatnonzero(scores >= least)
-    if len(rows) <= count:
-        return rows
-    values = scores[rows]
-    bar = np.partition(values, -count)[-count]
-    chosen = values > bar
-    chosen[np.flatnonzero(values == bar)[: count - np.count_nonzero(chosen)]] = True
-    return rows[chosen]
+    return rows[(rows - (scores[rows].astype(np.int64) << 32)).argsort()[:count]]
 
 
 def best_of_each(scores: np.ndarray, keys: np.ndarray) -> np.ndarray:

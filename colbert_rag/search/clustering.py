@@ -11,8 +11,8 @@ from ..threads import parallel_map, slices, thread_count, workers
 from .build_kernels import find_nearest
 from .layout import Basis, Points
 
-ITERATIONS = 5
-SAMPLES_PER_CENTRE = 24
+ITERATIONS = 8
+SAMPLES_PER_CENTRE = 64
 GPU_CENTRES = 256  # a smaller problem is solved before a GPU has received it
 JOB_VECTORS = 4_096
 

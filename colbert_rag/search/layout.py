@@ -14,8 +14,8 @@ from numpy import float32, uint8, uint16, uint32
 
 from ..simd.lanes import LANES, convert, load, reinterpret, store
 from ..simd.memory import aligned, at, prefetch, read_only, round_up
-from ..simd.target import routine
-from ..simd.tile import RUN, WORD, pack_columns, quantise_columns
+from ..simd.target import kernel, routine
+from ..simd.tile import RUN, WORD, empty_panels, quantise_column
 
 ZERO = 64
 LARGEST_BYTE = 127
@@ -29,8 +29,7 @@ SCALE_BIAS = (127 - 36) << 10
 
 # Columns of the table of segments that kernels take. The first five are addresses.
 CODES, LINKS, FACTORS, POSTING_STARTS, POSTINGS, CENTROID_COUNT, POSTING_COUNT, FIRST_WINDOW = range(8)
-# Columns of the table of windows.
-SEGMENT, FIRST_VECTOR, LENGTH = range(3)
+PLACE_BITS = 32  # a vector's place is its number in its segment, with the segment's number above it
 
 
 def row_depth(dim: int) -> int:
@@ -89,27 +88,44 @@ class Query(NamedTuple):
 
     @classmethod
     def quantise(cls, vectors: np.ndarray, basis: Basis) -> "Query":
-        count, dim = vectors.shape
-        heights = np.einsum("qd,d->q", vectors, basis.axis)
-        across = np.zeros((count, row_depth(dim)), np.float32)
-        across[:, :dim] = vectors - heights[:, None] * basis.axis
-        whole, scales = quantise_columns(across, LARGEST_BYTE)
-        # Rounding must not lengthen or shorten a vector, or its close matches would all be off one way.
-        squares, along = np.einsum("qd,qd->q", across, across), np.einsum("qd,qd->q", across, whole)
-        np.divide(squares, along, out=scales, where=along > 1e-15)
-        scales = np.maximum(scales, np.abs(heights) * 1e-12)
-        terms = np.zeros((3, round_up(count, LANES)), np.float32)
-        terms[:, :count] = whole.sum(1) * ZERO, heights / scales, scales
-        offsets = np.einsum("qd,d->q", vectors, basis.mean, dtype=np.float64)
-        return cls(
-            pack_columns(whole), terms, offsets, (float(squares.max()) ** 0.5, float(np.abs(heights).max()))
+        count, depth = len(vectors), row_depth(vectors.shape[1])
+        panels, terms = empty_panels(count, depth, np.int8), np.zeros((3, round_up(count, LANES)), np.float32)
+        offsets = np.empty(count)
+        reach = _quantise_query(
+            read_only(vectors), basis, np.zeros(depth, np.float32), panels, terms, offsets
         )
+        return cls(panels, terms, offsets, reach)
 
     def restore(self, dim: int) -> tuple[np.ndarray, np.ndarray]:
         """The rounded vectors across the axis, and their heights."""
         _, tilts, scales = self.terms[:, : len(self.offsets)]
         whole = self.panels.transpose(0, 2, 1, 3).reshape(self.terms.shape[1], -1)
         return whole[: len(scales), :dim] * scales[:, None], tilts * scales
+
+
+@kernel
+def _quantise_query(
+    vectors: Any, basis: Basis, space: Any, panels: Any, terms: Any, offsets: Any
+) -> tuple[float, float]:
+    dim, lanes = vectors.shape[1], terms.shape[1]
+    mean, axis, across = at(basis.mean, 0), at(basis.axis, 0), at(space, 0)
+    longest = highest = 0.0
+    for number in range(len(vectors)):
+        vector, term = at(vectors, number * dim), at(terms, number)
+        height = offset = square = 0.0
+        for d in range(dim):
+            height += np.float64(vector[d]) * axis[d]
+            offset += np.float64(vector[d]) * mean[d]
+        for d in range(dim):
+            across[d] = vector[d] - height * axis[d]
+            square += np.float64(across[d]) * across[d]
+        scale, whole_sum, product = quantise_column(across, len(space), LARGEST_BYTE, panels, number)
+        # Rounding must not lengthen or shorten a vector, or its close matches would all be off one way.
+        scale = max(square / product if product > 0 else scale, max(abs(height) * 1e-12, 1e-30))
+        term[0], term[lanes], term[2 * lanes] = whole_sum * ZERO, height / scale, scale
+        at(offsets, 0)[number] = offset
+        longest, highest = max(longest, np.sqrt(square)), max(highest, abs(height))
+    return longest, highest
 
 
 @routine

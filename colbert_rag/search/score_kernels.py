@@ -12,10 +12,8 @@ from ..simd.tile import ROWS, TILE, WORD, multiply_tile
 from .layout import (
     CODES,
     FACTORS,
-    FIRST_VECTOR,
-    LENGTH,
     LINKS,
-    SEGMENT,
+    PLACE_BITS,
     ZERO,
     Query,
     centroid_row,
@@ -26,16 +24,17 @@ from .layout import (
 )
 
 
+AHEAD = 3 * ROWS  # vectors between asking for one's memory and using it
+
+
 @routine
-def locate(segments: Any, windows: Any, chosen: Any, position: int, width: int) -> tuple[Any, Any, Any, int]:
-    """The codes, links, factors and length of window `chosen[position]`, or of the last if that is past it."""
-    window = at(windows, at(chosen, 0)[min(position, len(chosen) - 1)] * windows.shape[1])
-    segment, first = at(segments, window[SEGMENT] * segments.shape[1]), window[FIRST_VECTOR]
+def locate(segments: Any, place: int, width: int) -> tuple[Any, Any, Any]:
+    """Pointers to the codes, link and factors of the vector at a place."""
+    segment, number = at(segments, (place >> PLACE_BITS) * segments.shape[1]), place & (1 << PLACE_BITS) - 1
     return (
-        at(pointer_to(segment[CODES], uint8), first * width),
-        at(pointer_to(segment[LINKS], uint32), first),
-        at(pointer_to(segment[FACTORS], uint32), first),
-        window[LENGTH],
+        at(pointer_to(segment[CODES], uint8), number * width),
+        at(pointer_to(segment[LINKS], uint32), number),
+        at(pointer_to(segment[FACTORS], uint32), number),
     )
 
 
@@ -46,70 +45,61 @@ def score_packed(
     width: int,
     bits: int,
     segments: Any,
-    windows: Any,
-    chosen: Any,
+    places: Any,
+    ends: Any,
     rows: Any,
     best: Any,
     out: Any,
 ) -> None:
-    """MaxSim less the mean's part. `rows` has room for 9 rows, and `best` for the query's lanes."""
-    depth, lanes = centroids.shape[1], query.terms.shape[1]
-    sums = scratch(TILE, int32)
-    for position in range(len(chosen)):
-        codes, links, factors, length = locate(segments, windows, chosen, position, width)
-        next_codes, next_links, next_factors, next_length = locate(
-            segments, windows, chosen, position + 1, width
-        )
-        _, later_links, _, later_length = locate(segments, windows, chosen, position + 2, width)
-        prefetch_span(later_links, 0, later_length, CACHE_LINE // 4)
-        prefetch_span(next_factors, 0, next_length, CACHE_LINE // 4)
+    """MaxSim, less the mean's part, of each run of vectors `places[ends[i - 1]:ends[i]]`.
+
+    `rows` has room for 9 rows, and `best` for the query's lanes.
+    """
+    depth, lanes, last = centroids.shape[1], query.terms.shape[1], len(places) - 1
+    sums, factors, place, end = scratch(TILE, int32), scratch(ROWS, uint32), at(places, 0), at(ends, 0)
+    for position in range(len(out)):
+        at(out, 0)[position] = 0.0
+    for lane in range(0, lanes, LANES):
+        store(best, lane, fill(-np.inf, float32))
+    run = 0
+    for first in range(0, last + 1, ROWS):
+        count = min(ROWS, last + 1 - first)
+        for row in range(count):
+            codes, link, factor = locate(segments, place[min(first + row + AHEAD, last)], width)
+            prefetch_span(centroid_row(centroids, link[0]), 0, depth, CACHE_LINE)
+            prefetch(codes, 0)
+            prefetch(factor, 0)
+            prefetch(link, AHEAD)
+            codes, link, factor = locate(segments, place[first + row], width)
+            unpack_row(centroids, link[0], codes, width, bits, at(rows, row * depth))
+            factors[row] = factor[0]
+        first_run = run
         for lane in range(0, lanes, LANES):
-            store(best, lane, fill(-np.inf, float32))
-        fetched, share = 0, next_length * ROWS // length + 1
-        for first in range(0, length, ROWS):
-            # The next window is fetched a little with each tile, so that its misses hide behind the products.
-            for upcoming in range(fetched, min(fetched + share, next_length)):
-                prefetch_span(centroid_row(centroids, next_links[upcoming]), 0, depth, CACHE_LINE)
-                prefetch(next_codes, upcoming * width)
-            fetched += share
-            count = min(ROWS, length - first)
+            multiply_tile(
+                at(rows, 0), depth, count, at(query.panels, lane * depth), depth // WORD, sums, None
+            )
+            zeros, tilts, peaks = load(query.terms, lane), load(query.terms, lanes + lane), load(best, lane)
+            run = first_run
             for row in range(count):
-                code = at(codes, (first + row) * width)
-                unpack_row(centroids, links[first + row], code, width, bits, at(rows, row * depth))
-            for lane in range(0, lanes, LANES):
-                multiply_tile(
-                    at(rows, 0), depth, count, at(query.panels, lane * depth), depth // WORD, sums, None
-                )
-                zeros, tilts, peaks = (
-                    load(query.terms, lane),
-                    load(query.terms, lanes + lane),
-                    load(best, lane),
-                )
-                for row in range(count):
-                    scale, height = unpack_factors(factors[first + row])
-                    peaks = maximum(similarities(sums, row, zeros, tilts, scale, height), peaks)
-                store(best, lane, peaks)
-        score = 0.0
-        for lane in range(0, lanes, LANES):
-            score += total(load(best, lane) * load(query.terms, 2 * lanes + lane))
-        at(out, 0)[position] = score
+                scale, height = unpack_factors(factors[row])
+                peaks = maximum(similarities(sums, row, zeros, tilts, scale, height), peaks)
+                if first + row + 1 == end[run]:
+                    at(out, 0)[run] += total(peaks * load(query.terms, 2 * lanes + lane))
+                    peaks, run = fill(-np.inf, float32), run + 1
+            store(best, lane, peaks)
 
 
 @kernel
-def unpack(
-    centroids: Any, width: int, bits: int, segments: Any, windows: Any, chosen: Any, row: Any, out: Any
-) -> None:
-    """Each vector of the windows as its scaled row, then its height: (vectors, dim + 1)."""
-    dim, written = out.shape[1] - 1, 0
-    for position in range(len(chosen)):
-        codes, links, factors, length = locate(segments, windows, chosen, position, width)
-        for number in range(length):
-            unpack_row(centroids, links[number], at(codes, number * width), width, bits, at(row, 0))
-            target = at(out, written * (dim + 1))
-            scale, target[dim] = unpack_factors(factors[number])
-            for d in range(dim):
-                target[d] = (float32(at(row, 0)[d]) - float32(ZERO)) * scale
-            written += 1
+def unpack(centroids: Any, width: int, bits: int, segments: Any, places: Any, row: Any, out: Any) -> None:
+    """Each vector as its scaled row, then its height: (vectors, dim + 1)."""
+    dim = out.shape[1] - 1
+    for number in range(len(places)):
+        codes, link, factor = locate(segments, at(places, 0)[number], width)
+        unpack_row(centroids, link[0], codes, width, bits, at(row, 0))
+        target = at(out, number * (dim + 1))
+        scale, target[dim] = unpack_factors(factor[0])
+        for d in range(dim):
+            target[d] = (float32(at(row, 0)[d]) - float32(ZERO)) * scale
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..simd.memory import read_only
 from ..simd.tile import pack_columns
-from ..threads import parallel_map, slices, thread_count
+from ..threads import parallel_map, slices
 from .candidates import Plan, best_of_each, shortlist
 from .codebook import runs
 from .layout import Query
@@ -15,7 +15,8 @@ from .score_kernels import score_floats
 from .segment import Batch
 
 DIRECT_VECTORS = 24_000  # scoring this many costs no more than choosing among them
-VECTORS_PER_THREAD = 24_000  # fewer are scored before another thread has woken
+VECTORS_PER_TASK = 24_000  # fewer are scored before another thread has woken
+ESCALATION = 3  # times the effort, for a query whose first shortlist looks too short
 SHORT_DOCUMENT = 16  # windows; a hit of no more has all of them scored
 
 
@@ -123,12 +124,17 @@ class Searcher:
         plan = Plan.choose(k, effort, len(allowed), count)
         if exact or count <= 2 * plan.finalists + DIRECT_VECTORS / packed.mean_length:
             rows = np.flatnonzero(allowed)
-            share = max(len(rows) / (4 * thread_count()), VECTORS_PER_THREAD / packed.mean_length)
+            share = VECTORS_PER_TASK / packed.mean_length
             parts = parallel_map(
                 lambda span: packed.score(query, rows[span]), slices(len(rows), int(share) + 1)
             )
             return rows, np.concatenate(parts)
-        rows = shortlist(packed, query, None if count == len(allowed) else allowed, plan, k)
+        mask = None if count == len(allowed) else allowed
+        rows, is_settled = shortlist(packed, query, mask, plan, k)
+        if not is_settled:
+            rows, _ = shortlist(
+                packed, query, mask, Plan.choose(k, ESCALATION * effort, len(allowed), count), k
+            )
         scores = packed.score(query, rows)
         if self._has_long_documents:
             hits = self._keys[rows[self._best_documents(rows, scores, k)]]

@@ -1,7 +1,7 @@
 """The one matrix product under the encoder and the search: 8 rows by 32 columns, held in registers.
 
 Rows are uint8 against int8 columns, giving exact int32 sums, or float32 against float32.
-Both are walked in 4-byte words, so they share one loop and one layout (see `pack_columns`).
+Both are walked in 4-byte words, so they share one loop and one layout (see `empty_panels`).
 """
 
 from typing import Any
@@ -13,14 +13,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .lanes import LANES, repeat, shuffle
-from .memory import BYTES, I32, aligned, call_llvm, emit_prefetch, round_up
-from .target import instruction_set
+from .memory import BYTES, I32, aligned, at, call_llvm, emit_prefetch
+from .target import instruction_set, routine
 
 ROWS = 8
 TILE = ROWS * LANES
 WORD = 4
 # AVX2 has no byte dot product. It is half as fast again when it sums this many words in 16 bits
-# before widening, so byte rows are whole runs long, and `quantise_columns` keeps the sums in range.
+# before widening, so byte rows are whole runs long, and `quantise_column` keeps the sums in range.
 RUN = 8
 # Bytes prefetched per word: four tiles, which is one query, fetch one whole panel between them.
 PREFETCH_STEP = LANES
@@ -29,35 +29,49 @@ PREFETCH_STEP = LANES
 _BLOCKING = {"avx512": (16, 8, 2), "avxvnni": (8, 4, 2), "avx2": (8, 4, 2), "generic": (4, 4, 2)}
 
 
-def quantise_columns(matrix: np.ndarray, largest_row_byte: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Int8 values and a scale for each column of (columns, depth).
+@routine
+def quantise_column(
+    values: Any, depth: int, largest_row_byte: int, panels: Any, column: int
+) -> tuple[float, int, float]:
+    """Round floats to int8, into a column of packed panels. Returns their scale, sum, and product with the floats.
 
     The scale is coarse enough that AVX2 cannot overflow on rows of bytes up to `largest_row_byte`.
-    None sets no such bound, for columns that AVX2 will never see.
     """
-    scale = np.maximum(np.abs(matrix).max(1) / 127, 1e-30)
-    if largest_row_byte is not None:
-        # A 16-bit sum takes the same half of each word in a run.
-        terms = (
-            matrix.reshape(len(matrix), -1, RUN, 2, 2)
-            .transpose(0, 1, 3, 2, 4)
-            .reshape(len(matrix), -1, 2 * RUN)
-        )
-        one_sided = (np.abs(terms).sum(2) + np.abs(terms.sum(2))).max(1) / 2
-        rounding = RUN  # up to a half on each term
-        scale = np.maximum(scale, one_sided / (np.iinfo(np.int16).max // largest_row_byte - rounding))
-    return np.rint(matrix / scale[:, None]).astype(np.int8), scale
+    room = 32_767 // largest_row_byte - RUN  # rounding adds up to a half to each of a sum's 2 * RUN terms
+    scale = 1e-30
+    for start in range(0, depth, RUN * WORD):
+        for half in range(start, start + WORD, 2):  # a 16-bit sum takes the same half of each word in a run
+            signed = size = peak = np.float32(0)
+            for i in range(half, half + RUN * WORD, WORD):
+                signed += values[i] + values[i + 1]
+                size += abs(values[i]) + abs(values[i + 1])
+                peak = max(peak, max(abs(values[i]), abs(values[i + 1])))
+            scale = max(scale, max(peak / 127, (size + abs(signed)) / 2 / room))
+    out, inverse = at(panels, column // LANES * LANES * depth + column % LANES * WORD), 1 / scale
+    whole_sum, product = 0, 0.0
+    for i in range(depth):
+        whole = np.int64(np.rint(values[i] * inverse))
+        out[(i >> 2) * LANES * WORD + (i & 3)] = whole
+        whole_sum += whole
+        product += whole * values[i]
+    return scale, whole_sum, product
+
+
+def empty_panels(columns: int, depth: int, dtype: Any) -> np.ndarray:
+    """Zeros, as (panel, word, 32 columns, the values of a word)."""
+    per_word = WORD // np.dtype(dtype).itemsize
+    panels = aligned((-(-columns // LANES), depth // per_word, LANES, per_word), dtype)
+    panels.fill(0)
+    return panels
 
 
 def pack_columns(matrix: np.ndarray) -> np.ndarray:
-    """Lay out (columns, depth) as (panel, word, 32 columns, the values of a word), padded with zeros."""
-    count, depth = matrix.shape
-    padded = np.zeros((round_up(count, LANES), depth), matrix.dtype)
-    padded[:count] = matrix
-    panels = padded.reshape(len(padded) // LANES, LANES, -1, WORD // matrix.itemsize).transpose(0, 2, 1, 3)
-    packed = aligned(panels.shape, matrix.dtype)
-    packed[...] = panels
-    return packed
+    """Float32 (columns, depth) as panels."""
+    panels = empty_panels(*matrix.shape, np.float32)
+    for panel, start in zip(panels, range(0, len(matrix), LANES), strict=True):
+        block = matrix[start : start + LANES]
+        panel[:, : len(block), 0] = block.T
+    return panels
 
 
 def _as_bytes(builder: Any, *vectors: Any) -> list[Any]:

@@ -1,0 +1,134 @@
+"""ColBERTVectorStore: an index behind LangChain's VectorStore interface."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from langchain_core.documents import Document
+from langchain_core.embeddings import Embeddings
+from langchain_core.runnables import run_in_executor
+from langchain_core.vectorstores import VectorStore
+
+from colbert_rag import Hit, Index, InputError, resolve_index
+
+from .documents import add_documents, to_document
+
+Filter = dict[str, Any] | None
+
+
+class ColBERTVectorStore(VectorStore):
+    """Over a folder, an index, or by default a scratch index. `options` go to `LateInteractionIndex.open`."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        index: Index | None = None,
+        embedding: Embeddings | None = None,
+        **options: Any,
+    ) -> None:
+        if embedding is not None or isinstance(path, Embeddings):
+            raise InputError(
+                "ColBERTVectorStore encodes text itself. Leave the embedding out, and choose with model=."
+            )
+        self.index = resolve_index(index, path, **options)
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: Iterable[str],
+        embedding: Embeddings | None = None,
+        metadatas: list[dict[str, Any]] | None = None,
+        *,
+        ids: Sequence[str | None] | None = None,
+        **options: Any,
+    ) -> Self:
+        store = cls(embedding=embedding, **options)
+        store.add_texts(texts, metadatas, ids=ids)
+        return store
+
+    @classmethod
+    def from_documents(
+        cls,
+        documents: Iterable[Document],
+        embedding: Embeddings | None = None,
+        *,
+        ids: Sequence[str | None] | None = None,
+        **options: Any,
+    ) -> Self:
+        store = cls(embedding=embedding, **options)
+        store.add_documents(documents, ids=ids)
+        return store
+
+    @classmethod
+    async def afrom_texts(cls, *args: Any, **options: Any) -> Self:
+        return await run_in_executor(None, cls.from_texts, *args, **options)
+
+    @classmethod
+    async def afrom_documents(cls, *args: Any, **options: Any) -> Self:
+        return await run_in_executor(None, cls.from_documents, *args, **options)
+
+    def add_texts(  # type: ignore[override]
+        self,
+        texts: Iterable[str],
+        metadatas: Iterable[dict[str, Any]] | None = None,
+        *,
+        ids: Sequence[str | None] | None = None,
+        batch_size: int | None = None,  # index() passes it; the encoder sizes its own batches
+    ) -> list[str]:
+        return self.index.add(texts, ids, metadatas or None)
+
+    def add_documents(  # type: ignore[override]
+        self,
+        documents: Iterable[Document],
+        *,
+        ids: Sequence[str | None] | None = None,
+        batch_size: int | None = None,
+    ) -> list[str]:
+        return add_documents(self.index, documents, ids)
+
+    def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
+        return [to_document(document) for document in self.index.get(ids)]
+
+    def delete(self, ids: Sequence[str] | None = None, *, filter: Filter = None) -> bool:  # type: ignore[override]
+        """As LangChain defines it, no ids and no filter means every document. An empty list means none."""
+        if ids is None and filter is None:
+            self.index.clear()
+        else:
+            self.index.delete(ids, filter)
+        return True
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self.index.save(path)
+
+    def similarity_search(self, query: str, k: int = 4, **options: Any) -> list[Document]:
+        return [to_document(hit) for hit in self._search(query, k, **options)]
+
+    def similarity_search_with_score(
+        self, query: str, k: int = 4, **options: Any
+    ) -> list[tuple[Document, float]]:
+        """Scores are MaxSim, so higher is better."""
+        return [(to_document(hit), hit.score) for hit in self._search(query, k, **options)]
+
+    def _similarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **options: Any
+    ) -> list[tuple[Document, float]]:
+        return [(to_document(hit), hit.relevance) for hit in self._search(query, k, **options)]
+
+    async def _asimilarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **options: Any
+    ) -> list[tuple[Document, float]]:
+        return await run_in_executor(None, self._similarity_search_with_relevance_scores, query, k, **options)
+
+    def max_marginal_relevance_search(
+        self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **options: Any
+    ) -> list[Document]:
+        hits = self.index.diversify(self._search(query, max(k, fetch_k), **options), k, lambda_mult)
+        return [to_document(hit) for hit in hits]
+
+    def _search(
+        self, query: str, k: int, filter: Filter = None, score_threshold: float = 0.0, **options: Any
+    ) -> list[Hit]:
+        options.pop("verbose", None)  # LangChain's own, which its retriever passes on
+        hits = self.index.search(query, k, **({"where": filter} if filter is not None else {}), **options)
+        return [hit for hit in hits if hit.relevance >= score_threshold]

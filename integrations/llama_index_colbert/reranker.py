@@ -1,0 +1,40 @@
+"""ColBERTReranker: reorders any retriever's nodes."""
+
+from typing import Any
+
+from llama_index.core.bridge.pydantic import PrivateAttr
+from llama_index.core.callbacks import CBEventType, EventPayload
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
+
+from colbert_rag import DEFAULT_MODEL, Encoder, InputError
+
+
+class ColBERTReranker(BaseNodePostprocessor):
+    """Returns the best `top_n` nodes with their MaxSim scores. `model` is a hub name, a folder or an Encoder."""
+
+    model: str = DEFAULT_MODEL
+    top_n: int | None = 4
+    _encoder: Encoder = PrivateAttr()
+
+    def __init__(self, model: Any = DEFAULT_MODEL, top_n: int | None = 4, **fields: Any) -> None:
+        encoder = model if isinstance(model, Encoder) else Encoder(model)
+        super().__init__(**fields | {"model": encoder.model, "top_n": top_n})
+        self._encoder = encoder
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "ColBERTReranker"
+
+    def _postprocess_nodes(
+        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
+    ) -> list[NodeWithScore]:
+        if query_bundle is None:
+            raise InputError("Reranking needs a query: pass query_str or query_bundle.")
+        payload = {EventPayload.NODES.value: nodes, EventPayload.QUERY_STR.value: query_bundle.query_str}
+        with self.callback_manager.event(CBEventType.RERANKING, payload) as event:
+            texts = [item.node.get_content(MetadataMode.EMBED) for item in nodes]
+            hits = self._encoder.rerank(query_bundle.query_str, texts, self.top_n)
+            ranked = [NodeWithScore(node=nodes[int(hit.id)].node, score=hit.score) for hit in hits]
+            event.on_end({EventPayload.NODES: ranked})
+        return ranked

@@ -1,0 +1,134 @@
+"""ColBERTVectorStore: an index behind LlamaIndex's vector store interface."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from llama_index.core.bridge.pydantic import PrivateAttr
+from llama_index.core.schema import BaseNode
+from llama_index.core.vector_stores import MetadataFilters
+from llama_index.core.vector_stores.types import (
+    BasePydanticVectorStore,
+    VectorStoreQuery,
+    VectorStoreQueryMode,
+    VectorStoreQueryResult,
+)
+
+from colbert_rag import Document, Index, InputError, LateInteractionIndex, resolve_index
+
+from .filters import to_where
+from .nodes import SOURCE_KEY, to_node, to_record
+
+MMR_PREFETCH = 4  # hits considered for each one returned
+
+
+class ColBERTVectorStore(BasePydanticVectorStore):
+    """Over a folder, an index, or by default a scratch index. `options` go to `LateInteractionIndex.open`."""
+
+    # No __len__: StorageContext would take an empty store for a missing one.
+    stores_text: bool = True
+    is_embedding_query: bool = False
+    _index: Index = PrivateAttr()
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, *, index: Index | None = None, **options: Any
+    ) -> None:
+        super().__init__(stores_text=True)
+        self._index = resolve_index(index, path, **options)
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "ColBERTVectorStore"
+
+    @classmethod
+    def from_persist_dir(
+        cls, persist_dir: str | os.PathLike[str], namespace: str = "default", **options: Any
+    ) -> Self:
+        """What `StorageContext.persist` saved. Changes stay private until it is called again."""
+        return cls(index=LateInteractionIndex.load(_folder(Path(persist_dir), namespace), **options))
+
+    @property
+    def client(self) -> Index:
+        return self._index
+
+    def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        records = [to_record(node) for node in nodes]
+        ids = [node.node_id for node in nodes]
+        return self._index.add([text for text, _ in records], ids, [metadata for _, metadata in records])
+
+    def get_nodes(
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
+    ) -> list[BaseNode]:
+        return [to_node(document) for document in self._index.get(node_ids, to_where(filters))]
+
+    def records_of(self, ref_doc_ids: Sequence[str]) -> list[Document]:
+        """The chunks of those documents. A record that no node made is its own document."""
+        chunks = self._index.get(where={SOURCE_KEY: {"$in": list(ref_doc_ids)}})
+        return chunks + self._index.get(ref_doc_ids, {SOURCE_KEY: {"$exists": False}})
+
+    def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        self._index.delete([record.id for record in self.records_of([ref_doc_id])])
+
+    def delete_nodes(
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None, **delete_kwargs: Any
+    ) -> None:
+        self._index.delete(node_ids, to_where(filters))
+
+    def clear(self) -> None:
+        self._index.clear()
+
+    def query(self, query: VectorStoreQuery, **options: Any) -> VectorStoreQueryResult:
+        """`options` are `mmr_threshold` and `mmr_prefetch_factor`, and the index's `exact` and `effort`."""
+        if query.mode not in (VectorStoreQueryMode.DEFAULT, VectorStoreQueryMode.MMR):
+            raise InputError(
+                f"ColBERTVectorStore serves the modes 'default' and 'mmr', not {VectorStoreQueryMode(query.mode).value!r}. "
+                "For hybrid retrieval, use QueryFusionRetriever with a BM25 retriever."
+            )
+        if query.query_str is None:
+            raise InputError("ColBERTVectorStore searches by query_str, and this query has none.")
+        ids = query.node_ids or None  # as_retriever() passes an empty list to mean all
+        if query.doc_ids:
+            chunks = {record.id for record in self.records_of(query.doc_ids)}
+            ids = list(chunks if ids is None else chunks.intersection(ids))
+        k, is_mmr = query.similarity_top_k, query.mode == VectorStoreQueryMode.MMR
+        weight = options.pop("mmr_threshold", query.mmr_threshold)
+        fetched = max(k, int(k * options.pop("mmr_prefetch_factor", MMR_PREFETCH) * is_mmr))
+        hits = self._index.search(query.query_str, fetched, to_where(query.filters), ids, **options)
+        if is_mmr:
+            hits = self._index.diversify(hits, k, 0.5 if weight is None else weight)
+        return VectorStoreQueryResult(
+            [to_node(hit) for hit in hits], [hit.score for hit in hits], [hit.id for hit in hits]
+        )
+
+    def persist(self, persist_path: str, fs: Any = None) -> None:
+        """LlamaIndex names a JSON file. The index is saved in that file's folder."""
+        if fs is not None and "file" not in fs.protocol:
+            raise InputError("ColBERTVectorStore saves to local folders only.")
+        namespace, separator, _ = Path(persist_path).name.rpartition("__")
+        self._index.save(_folder(Path(persist_path).parent, namespace if separator else "default"))
+
+    # The inherited async methods would block the event loop.
+
+    async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        return await asyncio.to_thread(self.add, nodes, **kwargs)
+
+    async def aget_nodes(self, *args: Any, **kwargs: Any) -> list[BaseNode]:
+        return await asyncio.to_thread(self.get_nodes, *args, **kwargs)
+
+    async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        await asyncio.to_thread(self.delete, ref_doc_id, **delete_kwargs)
+
+    async def adelete_nodes(self, *args: Any, **kwargs: Any) -> None:
+        await asyncio.to_thread(self.delete_nodes, *args, **kwargs)
+
+    async def aclear(self) -> None:
+        await asyncio.to_thread(self.clear)
+
+    async def aquery(self, query: VectorStoreQuery, **options: Any) -> VectorStoreQueryResult:
+        return await asyncio.to_thread(self.query, query, **options)
+
+
+def _folder(persist_dir: Path, namespace: str) -> Path:
+    return persist_dir if namespace == "default" else persist_dir / f"{namespace}__colbert"
