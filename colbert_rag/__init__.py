@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         ModelError,
         StorageError,
     )
+    from .evaluation import Evaluation, evaluate
     from .index import LateInteractionIndex, resolve_index
     from .results import Document, EncodedDocument, Explanation, Hit, IndexInfo, Match
     from .retrieval import Index
@@ -26,6 +27,7 @@ __all__ = [
     "Document",
     "EncodedDocument",
     "Encoder",
+    "Evaluation",
     "Explanation",
     "Hit",
     "IncompatibleError",
@@ -38,11 +40,14 @@ __all__ = [
     "ModelError",
     "Shelf",
     "StorageError",
+    "evaluate",
     "resolve_index",
 ]
 _HOMES = {
     "DEFAULT_MODEL": "encoder",
     "Encoder": "encoder",
+    "Evaluation": "evaluation",
+    "evaluate": "evaluation",
     "Index": "retrieval",
     "LateInteractionIndex": "index",
     "Shelf": "shelf",

@@ -51,9 +51,7 @@ class Encoder:
         positions = planner.recipe.positions
         self.window = min(DEFAULT_WINDOW, positions) if window is None else window
         if limits.require_count(self.window, "window", planner.marker_count() + 1) > positions:
-            raise InputError(
-                f"window={window} is longer than the {positions} positions that {self.model} reads."
-            )
+            raise InputError(f"window={window} is longer than the {positions} positions that {self.model} reads.")
 
     @property
     def dim(self) -> int:
@@ -98,9 +96,7 @@ class Encoder:
             scores = maxsim(vectors, document.vectors, lengths.cumsum() - lengths, lengths)
             best = int(scores.argmax())
             score, span = float(scores[best]), tuple(document.window_spans[best].tolist())
-            hits.append(
-                Hit(str(position), score, texts[position], {}, span, relevance(score, len(vectors)), best)
-            )
+            hits.append(Hit(str(position), score, texts[position], {}, span, relevance(score, len(vectors)), best))
         return sorted(hits, key=lambda hit: -hit.score)[:k]
 
     def query_tokens(self, text: str) -> list[str]:

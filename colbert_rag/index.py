@@ -108,9 +108,7 @@ class LateInteractionIndex(Index):
         token_ids: Iterable[Any] | None = None,
     ) -> list[str]:
         """`add` for documents given as (vectors, dim) arrays, or as the results of `encode`."""
-        checked = entries.vector_entries(
-            vectors, ids, metadatas, texts, token_ids, self._state().settings.dim
-        )
+        checked = entries.vector_entries(vectors, ids, metadatas, texts, token_ids, self._state().settings.dim)
         return adding.add(self._store, self._binding, checked, vectors, self._progress)
 
     def get(self, ids: Ids | None = None, where: Where = None) -> list[Document]:
@@ -120,11 +118,7 @@ class LateInteractionIndex(Index):
             keys = reading.selected_keys(home, tables, chosen, condition)
             rows = sorted(tables.documents("key", tables.keys() if keys is None else keys.tolist()))
         documents = {document.id: document for document in map(reading.as_document, rows)}
-        return (
-            list(documents.values())
-            if chosen is None
-            else [documents[id] for id in chosen if id in documents]
-        )
+        return list(documents.values()) if chosen is None else [documents[id] for id in chosen if id in documents]
 
     def get_vectors(self, ids: Ids) -> dict[str, list[np.ndarray]]:
         """Each known document's vectors, window by window, as closely as compression has kept them."""
@@ -177,10 +171,12 @@ class LateInteractionIndex(Index):
         encoder = model if isinstance(model, Encoder) else Encoder(model)
         catalog, before = self._store.writable().catalog, self._state()
         settings = before.settings
+        if bare := next((document for document in self if document.text is None), None):
+            raise InputError(f"Document {bare.id!r:.80} was stored without its text, so it cannot be encoded again.")
         with LateInteractionIndex(
             encoder, bits=settings.bits, pool_factor=settings.pool_factor, progress=self._progress
         ) as fresh:
-            adding.copy_texts(self, fresh)
+            fresh.add_documents(iter(self))
             with catalog.read() as old, fresh._store.home.catalog.write() as new:
                 new.put("shelves", old.rows("shelves"))
             catalog.replace_with(fresh._store.home.catalog, expected=before)
@@ -253,13 +249,9 @@ def resolve_index(index: Index | None = None, path: PathLike | None = None, **op
     if index is None:
         return LateInteractionIndex(**options) if path is None else LateInteractionIndex.open(path, **options)
     if not isinstance(index, Index):
-        raise InputError(
-            f"index must be a LateInteractionIndex, not {type(index).__name__}. For a folder, use path=."
-        )
+        raise InputError(f"index must be a LateInteractionIndex, not {type(index).__name__}. For a folder, use path=.")
     if path is not None or options:
-        raise InputError(
-            f"Give an index or {', '.join(['path'] * (path is not None) + [*options])}, not both."
-        )
+        raise InputError(f"Give an index or {', '.join(['path'] * (path is not None) + [*options])}, not both.")
     return index
 
 

@@ -1,10 +1,11 @@
 """Index: the calls that a single index and a sharded one share, and all that the adapters rely on."""
 
 import abc
+import itertools
 import math
 import numbers
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -67,14 +68,17 @@ class Index(abc.ABC):
     def __iter__(self) -> Iterator[Document]: ...
 
     @abc.abstractmethod
-    def _search(
-        self, queries: Sequence[np.ndarray], request: Request, encoder: Encoder | None
-    ) -> list[list[Hit]]:
+    def _search(self, queries: Sequence[np.ndarray], request: Request, encoder: Encoder | None) -> list[list[Hit]]:
         """`encoder` made the queries, if it is given, and must still be the index's."""
 
-    def encode(
-        self, texts: str | Iterable[str], kind: Literal["document", "query"] = "document"
-    ) -> list[Any]:
+    def add_documents(self, documents: Iterable[Document]) -> list[str]:
+        """`add` for Documents, such as those that iterating over an index gives."""
+        for_texts, for_ids, for_metadata = itertools.tee(documents, 3)
+        texts: Any = (document.text for document in for_texts)
+        ids, metadatas = (document.id for document in for_ids), (document.metadata for document in for_metadata)
+        return self.add(list(texts) if isinstance(documents, Sized) else texts, ids, metadatas)
+
+    def encode(self, texts: str | Iterable[str], kind: Literal["document", "query"] = "document") -> list[Any]:
         """What `encoder.encode_documents` or `encoder.encode_queries` gives."""
         if kind not in ("document", "query"):
             raise InputError(f"kind must be 'document' or 'query', not {kind!r}.")
@@ -140,10 +144,7 @@ class Index(abc.ABC):
         windows = {hit.id: stored[hit.id][min(hit.window, len(stored[hit.id]) - 1)] for hit in waiting}
         likeness, chosen = dict.fromkeys(windows, 0.0), list[Hit]()
         while waiting and len(chosen) < k:
-            merits = [
-                relevance_weight * hit.relevance - (1 - relevance_weight) * likeness[hit.id]
-                for hit in waiting
-            ]
+            merits = [relevance_weight * hit.relevance - (1 - relevance_weight) * likeness[hit.id] for hit in waiting]
             chosen.append(waiting.pop(int(np.argmax(merits))))
             for hit in waiting if len(chosen) < k else ():
                 likeness[hit.id] = max(likeness[hit.id], mean_maxsim(windows[hit.id], windows[chosen[-1].id]))

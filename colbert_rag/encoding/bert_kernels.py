@@ -71,9 +71,7 @@ def _exp2(x: Any) -> Any:
     shifted = x + 12582912.0  # 1.5 * 2 ** 23 rounds to a whole number, left in the low bits
     fraction = x - (shifted - 12582912.0)
     power = multiply_add(fraction, 0.00967077, 0.05587551)
-    power = multiply_add(
-        multiply_add(multiply_add(power, fraction, 0.24022212), fraction, 0.69312728), fraction, 1.0
-    )
+    power = multiply_add(multiply_add(multiply_add(power, fraction, 0.24022212), fraction, 0.69312728), fraction, 1.0)
     return reinterpret(reinterpret(power, int32) + (reinterpret(shifted, int32) << 23), float32)
 
 
@@ -138,9 +136,7 @@ def _multiply(
                     if role == EXPAND:
                         # GELU as x * sigmoid(an odd polynomial), fitted to the error function within 3e-5.
                         square = minimum(x * x, 50.0)
-                        slope = multiply_add(
-                            multiply_add(square, 0.00101426, -0.10677573), square, -2.30112134
-                        )
+                        slope = multiply_add(multiply_add(square, 0.00101426, -0.10677573), square, -2.30112134)
                         x = x / (_exp2(x * slope) + 1.0)
                     elif role != QKV:
                         x += load(out, token * width + column)
@@ -154,9 +150,7 @@ def _attend(qkv: Any, hidden: int, size: int, length: int, attended: int, space:
     keys, values, scores = space, at(space, padded * size), at(space, 2 * padded * size)
     tile, shares = scratch(TILE, float32), scratch(ROWS, float32)
     for token in range(padded):
-        source = at(
-            qkv, min(token, attended - 1) * stride + hidden
-        )  # a repeated key cannot raise the maximum
+        source = at(qkv, min(token, attended - 1) * stride + hidden)  # a repeated key cannot raise the maximum
         column = at(keys, token // LANES * LANES * size + token % LANES)
         for i in range(size):
             column[i * LANES] = source[i]
@@ -243,8 +237,6 @@ def forward(weights: Weights, work: Work, ticket: int) -> int:
                 _quantise(at(source, token * depth), depth, channels, row_bytes, row_range)
         else:
             out = stream if role % 2 else wide
-            _multiply(
-                at(work.quantised, 0), at(work.ranges, 0), tokens, linear, layer, role, part, parts, out
-            )
+            _multiply(at(work.quantised, 0), at(work.ranges, 0), tokens, linear, layer, role, part, parts, out)
         fetch_increment(work.counters, done)
         ticket = NO_TICKET

@@ -29,9 +29,7 @@ def quiet_loading() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("transformers", "sentence_transformers")]
     with _quiet_lock:
         levels = [logger.level for logger in loggers]
-        hook = transformers_logging.set_tqdm_hook(
-            lambda bar, args, options: bar(*args, **options | {"disable": True})
-        )
+        hook = transformers_logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
         for logger in loggers:
             logger.setLevel(logging.ERROR)
         try:
@@ -97,9 +95,7 @@ def read_recipe(model: MultiVectorEncoder) -> Recipe:
     def skipped(task: str) -> list[int]:
         masks = [m for m in rest if isinstance(m, MultiVectorMask) and task in m.skiplist_tasks]
         vocabulary = tokenizer.get_vocab() if masks else {}
-        return sorted(
-            {vocabulary[word] for mask in masks for word in mask.skiplist_words if word in vocabulary}
-        )
+        return sorted({vocabulary[word] for mask in masks for word in mask.skiplist_words if word in vocabulary})
 
     backbone = transformer.auto_model
     positions = getattr(backbone.config, "max_position_embeddings", tokenizer.model_max_length)

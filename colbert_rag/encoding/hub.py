@@ -50,6 +50,4 @@ def complete_folder(name: str, revision: str | None = None, with_code: bool = Fa
         folder = download(_FILES + ["*.py"] * with_code)
         return folder if any(folder.glob("*.safetensors")) else download(["pytorch_model*.bin"])
     except Exception as error:  # the client raises its HTTP library's errors as well as its own
-        raise ModelError(
-            f"{name!r} is not a folder, and the Hugging Face Hub did not supply it: {error}"
-        ) from error
+        raise ModelError(f"{name!r} is not a folder, and the Hugging Face Hub did not supply it: {error}") from error

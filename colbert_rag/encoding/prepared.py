@@ -40,27 +40,19 @@ class Prepared(NamedTuple):
 def entry_name(folder: Path, precision: str) -> str:
     """A name that changes whenever one of the checkpoint's files does."""
     files = sorted(path for pattern in ("*", "[!.]*/*") for path in folder.glob(pattern) if path.is_file())
-    stamps = [
-        (str(path.resolve()), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in files
-    ]
-    return hashlib.sha256(
-        json.dumps([LAYOUT_VERSION, instruction_set(), precision, stamps]).encode()
-    ).hexdigest()
+    stamps = [(str(path.resolve()), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in files]
+    return hashlib.sha256(json.dumps([LAYOUT_VERSION, instruction_set(), precision, stamps]).encode()).hexdigest()
 
 
 def _cache_folder() -> Path:
-    return (
-        Path(os.environ.get("COLBERT_RAG_CACHE") or platformdirs.user_cache_dir("colbert-rag")) / "prepared"
-    )
+    return Path(os.environ.get("COLBERT_RAG_CACHE") or platformdirs.user_cache_dir("colbert-rag")) / "prepared"
 
 
 def read(name: str) -> Prepared | None:
     entry = _cache_folder() / name
     try:
         fields = json.loads((entry / "prepared.json").read_bytes())
-        arrays = {
-            key: np.asarray(np.load(entry / f"{key}.npy", mmap_mode="r")) for key in fields["int8_arrays"]
-        }
+        arrays = {key: np.asarray(np.load(entry / f"{key}.npy", mmap_mode="r")) for key in fields["int8_arrays"]}
         return Prepared(**fields | {"recipe": Recipe(**fields["recipe"]), "int8_arrays": arrays})
     except (OSError, ValueError, EOFError):
         shutil.rmtree(entry, ignore_errors=True)

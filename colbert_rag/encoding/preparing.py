@@ -21,9 +21,7 @@ FAITHFUL_COSINE = 0.998
 logger = logging.getLogger("colbert_rag")
 
 
-def prepare(
-    name: str, folder: Path, device: str, precision: str, trust_remote_code: bool
-) -> tuple[Prepared, Route]:
+def prepare(name: str, folder: Path, device: str, precision: str, trust_remote_code: bool) -> tuple[Prepared, Route]:
     if not checkpoint.is_colbert(folder):
         raise ModelError(
             f"{name!r} is not a ColBERT checkpoint: it has no trained projection for token vectors. "
@@ -39,9 +37,7 @@ def prepare(
     planner, reference = TokenPlanner(tokenizer_json, recipe), TorchRoute(model, device)
     int8_possible = device == "cpu" and can_quantise(reference)
     if precision == "int8" and not int8_possible:
-        raise ModelError(
-            f"precision='int8' needs a BERT backbone on the CPU, and {name!r} on {device} is not one."
-        )
+        raise ModelError(f"precision='int8' needs a BERT backbone on the CPU, and {name!r} on {device} is not one.")
 
     def plan(queries: list[str], documents: list[str]) -> list[ModelInput]:
         windows = [window for text in documents for window in planner.windows(text, recipe.positions)]

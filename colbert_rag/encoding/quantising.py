@@ -83,9 +83,7 @@ def _record_inputs(
     route: TorchRoute, modules: list[Any], inputs: Sequence[ModelInput]
 ) -> dict[Any, list[torch.Tensor]]:
     seen: dict[Any, list[torch.Tensor]] = {module: [] for module in modules}
-    hooks = [
-        module.register_forward_pre_hook(lambda m, args: seen[m].append(args[0][0])) for module in modules
-    ]
+    hooks = [module.register_forward_pre_hook(lambda m, args: seen[m].append(args[0][0])) for module in modules]
     for item in inputs:  # one at a time, so that no padding is recorded
         route([item])
     for hook in hooks:
@@ -111,7 +109,5 @@ def _quantise_linear(weight: torch.Tensor, bias: torch.Tensor, inputs: torch.Ten
 def _quantise_weights(weights: Any, largest_row_byte: int, panels: Any, outputs: Any) -> None:
     width, depth = weights.shape
     for column in range(width):
-        scale, whole_sum, _ = quantise_column(
-            at(weights, column * depth), depth, largest_row_byte, panels, column
-        )
+        scale, whole_sum, _ = quantise_column(at(weights, column * depth), depth, largest_row_byte, panels, column)
         at(outputs, 0)[column], at(outputs, width)[column] = scale, whole_sum * scale

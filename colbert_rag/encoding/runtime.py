@@ -26,18 +26,14 @@ _loading = threading.Lock()
 
 def default_device() -> str:
     # Importing torch takes seconds, and Linux shows whether it could find a GPU: NVIDIA, AMD or under WSL.
-    if sys.platform == "linux" and not any(
-        Path("/dev", node).exists() for node in ("nvidiactl", "kfd", "dxg")
-    ):
+    if sys.platform == "linux" and not any(Path("/dev", node).exists() for node in ("nvidiactl", "kfd", "dxg")):
         return "cpu"
     import torch
 
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
 
-def load_runtime(
-    name: str, revision: str | None, device: str, precision: str, trust_remote_code: bool
-) -> Runtime:
+def load_runtime(name: str, revision: str | None, device: str, precision: str, trust_remote_code: bool) -> Runtime:
     with _loading:
         folder = hub.cached_folder(name, revision)
         if folder and (runtime := _ready(folder, device, precision)):

@@ -60,9 +60,7 @@ class TokenPlanner:
         ids = np.concatenate([ids, np.full(padding, recipe.expansion_id, ids.dtype)])
         spans = np.concatenate([spans, np.zeros((padding, 2), spans.dtype)])
         kept = _absent_from(ids, recipe.skipped_in_queries)
-        return ModelInput(
-            ids, len(ids) if recipe.attend_to_expansion else attended, spans, kept, (0, len(text))
-        )
+        return ModelInput(ids, len(ids) if recipe.attend_to_expansion else attended, spans, kept, (0, len(text)))
 
     def windows(self, text: str, window: int) -> list[ModelInput]:
         """Overlapping passes of at most `window` tokens, markers included, that cover the text."""

@@ -1,10 +1,8 @@
 """The path of an `add`: encode outside the write lock, then commit."""
 
-import itertools
 from collections.abc import Iterator, Sized
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..errors import InputError
 from ..progress import progress_bar
 from . import writing
 from .binding import Binding, bound_to
@@ -12,9 +10,6 @@ from .entries import Entry, Tokens, groups, is_stream
 from .pooling import pooled
 from .spool import spooled
 from .store import Store
-
-if TYPE_CHECKING:
-    from ..retrieval import Index
 
 
 def add(store: Store, binding: Binding, entries: Iterator[Entry], source: Any, progress: bool) -> list[str]:
@@ -48,20 +43,9 @@ def _commit(store: Store, binding: Binding, entries: list[Entry], bar: Any) -> N
 
     if are_texts or factor > 1:
         changed = [entry for entry in entries if not writing.is_encoded(entry, stored.pop(entry.id, None))]
-        encoded = dict(
-            zip((entry.id for entry in changed), spooled(encode(changed), catalog.folder), strict=True)
-        )
+        encoded = dict(zip((entry.id for entry in changed), spooled(encode(changed), catalog.folder), strict=True))
         entries = [entry._replace(tokens=encoded.get(entry.id)) for entry in entries]
     with catalog.write() as tables:
         if encoder:
             tables.state = bound_to(encoder, tables.state)
         writing.add(tables, catalog.arrays, entries, lambda entry: next(encode([entry])))
-
-
-def copy_texts(source: "Index", target: "Index") -> None:
-    if bare := next((document for document in source if document.text is None), None):
-        raise InputError(
-            f"Document {bare.id!r:.80} was stored without its text, so it cannot be encoded again."
-        )
-    for_texts, for_ids, for_metadata = itertools.tee(source, 3)
-    target.add((d.text or "" for d in for_texts), (d.id for d in for_ids), (d.metadata for d in for_metadata))

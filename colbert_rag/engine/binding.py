@@ -54,14 +54,10 @@ class Binding:
             if not self.loaded or (self._asked is Recorded.MODEL and not _made(self.loaded, state)):
                 name = settings.model if self._asked is Recorded.MODEL else self._asked
                 if not isinstance(name, str):
-                    raise InputError(
-                        "This index has no model. Use add_vectors and search_vectors, or pass model=."
-                    )
+                    raise InputError("This index has no model. Use add_vectors and search_vectors, or pass model=.")
                 is_recorded = name == settings.model
                 window = settings.window if is_recorded or _is_bound(state) else None
-                self.loaded = Encoder(
-                    name, window=window, revision=settings.revision if is_recorded else None
-                )
+                self.loaded = Encoder(name, window=window, revision=settings.revision if is_recorded else None)
             require_match(self.loaded, state)
             return self.loaded
 
@@ -77,11 +73,7 @@ def _made(encoder: Encoder, state: State) -> bool:
 def require_match(encoder: Encoder, state: State) -> None:
     settings = state.settings
     if _is_bound(state) and encoder.fingerprint != settings.fingerprint:
-        cause = (
-            "has changed since"
-            if encoder.model == settings.model
-            else f"is not {settings.model!r}, with which"
-        )
+        cause = "has changed since" if encoder.model == settings.model else f"is not {settings.model!r}, with which"
         raise IncompatibleError(
             f"The model {encoder.model!r} {cause} the index was built. "
             "Use the model that built it, or open it with model=None and call reencode(model)."
@@ -89,9 +81,7 @@ def require_match(encoder: Encoder, state: State) -> None:
     if not _made(encoder, state):
         raise IncompatibleError(f"The index was made with window={settings.window}, not {encoder.window}.")
     if state.documents and encoder.dim != settings.dim:
-        raise IncompatibleError(
-            f"{encoder.model!r} makes {encoder.dim} dimensions, and the index has {settings.dim}."
-        )
+        raise IncompatibleError(f"{encoder.model!r} makes {encoder.dim} dimensions, and the index has {settings.dim}.")
 
 
 def bound_to(encoder: Encoder, state: State) -> State:

@@ -5,7 +5,7 @@ import itertools
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,9 +51,7 @@ def is_stream(items: object) -> bool:
 def text_entries(texts: Any, ids: Any, metadatas: Any) -> Iterator[Entry]:
     texts = several(texts, "texts")
     name = _Namer(is_stream(texts))
-    for number, (text, id, metadata) in enumerate(
-        _in_step(texts=texts, ids=ids, metadatas=_one_or_more(metadatas))
-    ):
+    for number, (text, id, metadata) in enumerate(_in_step(texts=texts, ids=ids, metadatas=_one_or_more(metadatas))):
         subject = _subject(number, id)
         text, stored = _checked_text(text, subject), _checked_metadata(metadata, subject)
         yield Entry(name(id, text, stored), text, stored)
@@ -65,9 +63,7 @@ def vector_entries(
     vectors = several(vectors, "vectors")
     stream = is_stream(vectors)
     name = _Namer(stream)
-    rows = _in_step(
-        vectors=vectors, ids=ids, metadatas=_one_or_more(metadatas), texts=texts, token_ids=token_ids
-    )
+    rows = _in_step(vectors=vectors, ids=ids, metadatas=_one_or_more(metadatas), texts=texts, token_ids=token_ids)
     for number, (item, id, metadata, text, tokens_of_item) in enumerate(rows):
         subject = _subject(number, id)
         text = None if text is None else _checked_text(text, subject)
@@ -91,9 +87,7 @@ def groups(entries: Iterator[Entry], stream: bool) -> Iterator[list[Entry]]:
         group.append(entry)
         size += BYTES_PER_DOCUMENT + len(entry.metadata)
         text_length = len(entry.text or "")
-        size += (
-            entry.tokens.vectors.nbytes + text_length if entry.tokens else BYTES_PER_CHARACTER * text_length
-        )
+        size += entry.tokens.vectors.nbytes + text_length if entry.tokens else BYTES_PER_CHARACTER * text_length
         if stream and (size >= GROUP_BYTES or time.monotonic() - started > GROUP_SECONDS):
             yield group
             group, size, started = [], 0, time.monotonic()
@@ -162,9 +156,7 @@ def _checked_token_ids(token_ids: Any, count: int, subject: str) -> np.ndarray:
         return np.full(count, NO_TOKEN, np.int32)
     ids = np.asarray(token_ids.cpu() if hasattr(token_ids, "cpu") else token_ids)
     if ids.shape != (count,) or ids.dtype.kind not in "iu":
-        raise InputError(
-            f"{subject} has {count:,} vectors, and token ids of {ids.dtype} in the shape {ids.shape}."
-        )
+        raise InputError(f"{subject} has {count:,} vectors, and token ids of {ids.dtype} in the shape {ids.shape}.")
     return ids.astype(np.int64).clip(NO_TOKEN, VOCABULARY_LIMIT).astype(np.int32)
 
 

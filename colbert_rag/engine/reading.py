@@ -29,9 +29,7 @@ class Request(NamedTuple):
     effort: float
 
 
-def selected_keys(
-    home: Home, tables: Tables, ids: list[str] | None, condition: Condition | None
-) -> np.ndarray | None:
+def selected_keys(home: Home, tables: Tables, ids: list[str] | None, condition: Condition | None) -> np.ndarray | None:
     """In order, and None when nothing narrows the index. Keys of deleted documents may be among them."""
     keys = None if ids is None else np.unique(np.array(tables.keys_of(ids), np.int64))
     if condition is None:
@@ -56,16 +54,12 @@ def search(home: Home, tables: Tables, queries: Sequence[np.ndarray], request: R
     ]
 
 
-def explain(
-    home: Home, tables: Tables, encoder: Encoder, query: str, vectors: np.ndarray, id: str
-) -> Explanation:
+def explain(home: Home, tables: Tables, encoder: Encoder, query: str, vectors: np.ndarray, id: str) -> Explanation:
     row = tables.by_id([id]).get(id)
     if row is None:
         raise InputError(f"The index has no document with the id {id!r:.80}.")
     if row.text is None or not row.spans:
-        raise InputError(
-            f"Document {id!r:.80} was added as bare vectors, so its matches have no place in a text."
-        )
+        raise InputError(f"Document {id!r:.80} was added as bare vectors, so its matches have no place in a text.")
     text, searcher = codec.to_text(row.text), home.snapshots.searcher(tables)
     _, (window,), _ = searcher.search(vectors, 1, searcher.scope(np.array([row.key])), exact=True, effort=1)
     similarities = searcher.similarities(vectors, row.key, window)

@@ -27,12 +27,8 @@ class MappedFiles:
 
     def load(self, state: State) -> tuple[Codebook | None, list[Segment]]:
         dim, bits = state.settings.dim or 0, state.settings.bits
-        codebook = state.codebook and self._get(
-            state.codebook, lambda arrays: Codebook.from_arrays(arrays, dim)
-        )
-        segments = [
-            self._get(s.file, lambda arrays: Segment.from_arrays(arrays, dim, bits)) for s in state.segments
-        ]
+        codebook = state.codebook and self._get(state.codebook, lambda arrays: Codebook.from_arrays(arrays, dim))
+        segments = [self._get(s.file, lambda arrays: Segment.from_arrays(arrays, dim, bits)) for s in state.segments]
         self._open = {file.name: self._open[file.name] for file in state.files()}
         return codebook, segments
 
@@ -53,9 +49,7 @@ class MappedFiles:
 
 
 def to_pending(key: int, tokens: Tokens) -> PendingRow:
-    return PendingRow(
-        key, tokens.lengths.tobytes(), tokens.ids.tobytes(), tokens.vectors.astype("<f4").tobytes()
-    )
+    return PendingRow(key, tokens.lengths.tobytes(), tokens.ids.tobytes(), tokens.vectors.astype("<f4").tobytes())
 
 
 def from_pending(row: PendingRow, dim: int) -> Keyed:
@@ -71,9 +65,7 @@ def as_batch(documents: Sequence[Keyed], dim: int) -> Batch:
     np.concatenate([vectors[:0], *(tokens.vectors for tokens in parts)], out=vectors)
     none = np.zeros(0, np.int32)
     return Batch(
-        keys=np.repeat(
-            np.array([key for key, _ in documents], np.int64), [len(tokens.lengths) for tokens in parts]
-        ),
+        keys=np.repeat(np.array([key for key, _ in documents], np.int64), [len(tokens.lengths) for tokens in parts]),
         lengths=np.concatenate([none, *(tokens.lengths for tokens in parts)]),
         vectors=vectors,
         token_ids=np.concatenate([none, *(tokens.ids for tokens in parts)]),

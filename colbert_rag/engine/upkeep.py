@@ -10,12 +10,10 @@ from ..storage.state import SegmentEntry, State
 from ..storage.tables import Tables
 from .stored import Keyed, MappedFiles, as_batch, from_pending
 
-FIRST_SEAL = (
-    32_768  # vectors; fewer are scanned exactly in a few milliseconds, and would train a poor codebook
-)
+FIRST_SEAL = 32_768  # vectors; fewer are scanned exactly in a few milliseconds, and would train a poor codebook
 LATER_SEALS = 4_096
 CENTROIDS_PER_PENDING_VECTOR = 16  # each seal writes the codebook again, so a large one seals less often
-BATCH_BYTES = 768 << 20
+BATCH_BYTES = 1 << 30
 DEAD_SHARE = 0.25
 
 
@@ -32,13 +30,13 @@ def seal(tables: Tables, folder: ArrayFolder, arriving: Sequence[Keyed]) -> None
     documents = [*(from_pending(row, dim) for row in tables.pending_after(0)), *arriving]
     if state.codebook:
         folder.check(state.codebook)  # or damage would be copied under a fresh checksum
-    stored_codebook, segments = MappedFiles(folder).load(state)
-    codebook, entries = stored_codebook, list(state.segments)
+    codebook, segments = MappedFiles(folder).load(state)
+    entries = list(state.segments)
     for batch in _batches(documents, min(MOST_VECTORS, BATCH_BYTES // (4 * dim))):
         codebook, segment = build_segment(as_batch(batch, dim), codebook, segments, state.settings.bits)
         entries.append(_store(folder, segment))
         segments.append(Segment(**folder.map(entries[-1].file)[0]))
-    file = folder.write(codebook.arrays()) if codebook and codebook is not stored_codebook else state.codebook
+    file = folder.write(codebook.arrays()) if codebook else None
     tables.remove_between("pending", 0, state.next_key)
     tables.state = state._replace(pending_vectors=0, codebook=file, segments=tuple(entries))
 
@@ -91,6 +89,4 @@ def _batches(documents: Sequence[Keyed], most_vectors: int) -> Iterator[Sequence
 
 def _store(folder: ArrayFolder, segment: Segment) -> SegmentEntry:
     count = len(segment.links)
-    return SegmentEntry(
-        folder.write(segment._asdict()), int(segment.keys[-1]), count, count, len(segment.keys)
-    )
+    return SegmentEntry(folder.write(segment._asdict()), int(segment.keys[-1]), count, count, len(segment.keys))

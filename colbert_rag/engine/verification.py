@@ -29,10 +29,6 @@ def verify(catalog: Catalog) -> None:
 
 def _vectors_match_documents(catalog: Catalog, tables: Tables) -> bool:
     _, segments = MappedFiles(catalog.arrays).load(tables.state)
-    stored = np.concatenate(
-        [*(segment.keys for segment in segments), np.array(tables.pending_keys(), np.int64)]
-    )
+    stored = np.concatenate([*(segment.keys for segment in segments), np.array(tables.pending_keys(), np.int64)])
     keys = tables.keys()
-    return (
-        len(keys) == tables.state.documents and np.setdiff1d(stored, tables.dead_since(-1)).tolist() == keys
-    )
+    return len(keys) == tables.state.documents and np.setdiff1d(stored, tables.dead_since(-1)).tolist() == keys

@@ -17,10 +17,8 @@ def is_encoded(entry: Entry, row: DocumentRow | None) -> bool:
     return bool(row and row.spans and entry.text is not None and row.text == codec.to_bytes(entry.text))
 
 
-def add(
-    tables: Tables, folder: ArrayFolder, entries: Sequence[Entry], encode: Callable[[Entry], Tokens]
-) -> None:
-    """Entries have distinct ids. Those without tokens keep their stored vectors, or are encoded if that text has gone."""
+def add(tables: Tables, folder: ArrayFolder, entries: Sequence[Entry], encode: Callable[[Entry], Tokens]) -> None:
+    """Ids are distinct. An entry without tokens keeps its stored vectors, or is encoded if they have since gone."""
     stored = tables.by_id(entry.id for entry in entries)
     fresh: list[tuple[Entry, Tokens]] = []
     revised = []
@@ -38,9 +36,7 @@ def add(
     for key, (entry, tokens) in enumerate(fresh, state.next_key):
         require_dim(tokens.vectors, f"Document {entry.id!r:.80}", dim)
         text = None if entry.text is None else codec.to_bytes(entry.text)
-        rows.append(
-            DocumentRow(key, codec.to_bytes(entry.id), 0, len(tokens.ids), tokens.spans, entry.metadata, text)
-        )
+        rows.append(DocumentRow(key, codec.to_bytes(entry.id), 0, len(tokens.ids), tokens.spans, entry.metadata, text))
         documents.append((key, tokens))
     tables.put("documents", rows)
     tables.state = state._replace(

@@ -69,9 +69,7 @@ def _fill_table(query: Query, units: float, points: Points, probe: Probe, start:
             for i in range(0, depth, LANES):
                 store(probe.rows, row * depth + i, load(points.rows, scored[first + row] * depth + i))
         for lane in range(0, lanes, LANES):
-            multiply_tile(
-                at(probe.rows, 0), depth, count, at(query.panels, lane * depth), depth // WORD, sums, None
-            )
+            multiply_tile(at(probe.rows, 0), depth, count, at(query.panels, lane * depth), depth // WORD, sums, None)
             zeros, tilts = load(query.terms, lane), load(query.terms, lanes + lane)
             scales = load(query.terms, 2 * lanes + lane) * units
             for row in range(count):
@@ -175,9 +173,7 @@ def gather(probe: Probe, shift: int, segments: Any, credits: Any) -> None:
             for i in range(count):
                 centroid, gain = picks[i] & CENTROID_MASK, (picks[i] >> 32 + shift) + 1 << STAMP_BITS
                 if centroid < known:
-                    for position in range(
-                        np.int64(starts[centroid]), min(np.int64(starts[centroid + 1]), limit)
-                    ):
+                    for position in range(np.int64(starts[centroid]), min(np.int64(starts[centroid + 1]), limit)):
                         held = credit[postings[position]]
                         credit[postings[position]] = (held & -256 | stamp) + gain * (uint8(held) != stamp)
 
@@ -194,9 +190,7 @@ def estimate(probe: Probe, segments: Any, firsts: Any, lengths: Any, peaks: Any,
     first, length = at(firsts, 0), at(lengths, 0)
     for window in range(len(out)):
         later = min(window + 3, len(out) - 1)
-        prefetch_span(
-            locate(segments, first[later], 0)[1], 0, length[later] + CACHE_LINE // 4, CACHE_LINE // 4
-        )
+        prefetch_span(locate(segments, first[later], 0)[1], 0, length[later] + CACHE_LINE // 4, CACHE_LINE // 4)
         links, score = locate(segments, first[window], 0)[1], 0
         for block in range(blocks):
             scores, peak = at(probe.table, block * capacity * LANES), fill(-TABLE_LIMIT, int16)
@@ -208,9 +202,7 @@ def estimate(probe: Probe, segments: Any, firsts: Any, lengths: Any, peaks: Any,
 
 
 @kernel
-def list_contenders(
-    probe: Probe, segments: Any, firsts: Any, lengths: Any, peaks: Any, places: Any, ends: Any
-) -> None:
+def list_contenders(probe: Probe, segments: Any, firsts: Any, lengths: Any, peaks: Any, places: Any, ends: Any) -> None:
     """The places of each window's vectors whose centroid is the window's best for some query vector."""
     blocks, capacity, _ = probe.table.shape
     count = 0

@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 def shortlist(
     packed: PackedWindows, query: Query, allowed: np.ndarray | None, plan: Plan, k: int
 ) -> tuple[np.ndarray, bool]:
-    """Rows in order, of at least `k` documents if that many are allowed, and whether the estimates were a fair guide."""
+    """Rows in order, of at least `k` documents if that many are allowed, and whether the list looks long enough."""
     probe, segments = _probe(packed, query, plan), packed.segment_table
     # Only where a few documents could take every place must the places be shared out.
     documents = k if packed.longest_document * k > plan.finalists else 0
@@ -71,9 +71,7 @@ def shortlist(
     lengths, ends = packed.lengths[rows], np.empty(len(rows), np.int64)
     places = buffers.get("places", (int(lengths.sum()),), np.int64)
     kernels.list_contenders(probe, segments, packed.firsts[rows], lengths, peaks[kept], places, ends)
-    best = _leading(
-        packed.score_places(query, places[: ends[-1]], ends), packed.keys[rows], plan.finalists, documents
-    )
+    best = _leading(packed.score_places(query, places[: ends[-1]], ends), packed.keys[rows], plan.finalists, documents)
     # If many of the best came from far down the estimates, more probably lie beyond them.
     from_far_down = np.count_nonzero(estimates[kept[best[:k]]] < estimates[by_estimate[len(kept) // 2]])
     return np.sort(rows[best]), from_far_down <= k // 10
@@ -93,15 +91,11 @@ def _probe(packed: PackedWindows, query: Query, plan: Plan) -> kernels.Probe:
     )
     largest = book.reach[0] * query.reach[0] + book.reach[1] * query.reach[1]
     units = kernels.TABLE_LIMIT / max(HEADROOM * largest, 1e-30)
-    kernels.probe_centroids(
-        query, units, book.cells, book.centroids, book.cell_lists, plan.cells, plan.centroids, probe
-    )
+    kernels.probe_centroids(query, units, book.cells, book.guides, book.cell_lists, plan.cells, plan.centroids, probe)
     return probe
 
 
-def _leading(
-    scores: np.ndarray, keys: np.ndarray, count: int, documents: int, least: int | None = None
-) -> np.ndarray:
+def _leading(scores: np.ndarray, keys: np.ndarray, count: int, documents: int, least: int | None = None) -> np.ndarray:
     """Positions of the `count` highest scores, best first, then any that make it up to that many `documents`."""
     rows = _highest(scores, count, least)
     if documents and len(rows) == count and len(set(keys[rows].tolist())) < documents:

@@ -2,7 +2,10 @@
 
 Each vocabulary token is clustered by itself, which takes seconds where one k-means over everything
 takes minutes. Vectors without a token are grouped by their nearest anchor, a coarse k-means.
-For searching, the centroids are themselves clustered into cells: an inverted file over the codebook.
+
+A centroid made from a small batch is a poor summary of the vectors that join it later, but their codes
+depend on it. So searches look at its guide instead, which follows their mean. The guides are themselves
+clustered into cells: an inverted file over the codebook.
 """
 
 from collections.abc import Mapping
@@ -20,34 +23,37 @@ NO_TOKEN = -1
 VOCABULARY_LIMIT = 1 << 20
 # A group deserves this many centroids times the square root of its size.
 TOKEN_FACTOR, ANCHOR_FACTOR = 0.4, 1.0
+TRAINING_SHARE = 4  # times the new centroids' share of their group
 ANCHORS = 1_024
 CELL_FACTOR = 6  # times the square root of the number of centroids
-CELL_REFRESH = 1.25  # the cells are clustered again once the codebook calls for this many times more
+SETTLED = 24  # a guide stays put for a batch that adds less than one in this many of its vectors
+CELL_REFRESH = 1.1  # the cells are clustered again once the codebook calls for this many times more
 
 
 @dataclass(frozen=True, eq=False)
 class Codebook:
     basis: Basis
     centroids: Points
+    guides: Points  # the centroids themselves, until a second batch has moved them
     groups: np.ndarray  # each centroid's token id, or -1 less its anchor's number
     anchors: Points
     cells: Points
     cell_of: np.ndarray
+    founders: int = 0  # how many centroids the first batch made
 
     @classmethod
     def around(cls, vectors: np.ndarray) -> "Codebook":
-        basis = Basis.around(
-            vectors[:: len(vectors) // 65_536 + 1].mean(0, dtype=np.float64).astype(np.float32)
-        )
+        basis = Basis.around(vectors[:: len(vectors) // 65_536 + 1].mean(0, dtype=np.float64).astype(np.float32))
         none = Points.quantise(vectors[:0], basis)
-        return cls(basis, none, np.zeros(0, np.int32), none, none, np.zeros(0, np.uint16))
+        return cls(basis, none, none, np.zeros(0, np.int32), none, none, np.zeros(0, np.uint16))
 
     def __len__(self) -> int:
         return len(self.groups)
 
     def arrays(self) -> dict[str, np.ndarray]:
         arrays = {"mean": self.basis.mean, "groups": self.groups, "cell_of": self.cell_of}
-        for name in ("centroids", "anchors", "cells"):
+        arrays["founders"] = np.array([self.founders], np.int64)
+        for name in ["centroids", "anchors", "cells"] + ["guides"] * (self.guides is not self.centroids):
             arrays[f"{name}_rows"], arrays[f"{name}_factors"] = getattr(self, name)
         return arrays
 
@@ -55,21 +61,27 @@ class Codebook:
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], dim: int) -> "Codebook":
         """Checks all that kernels rely on to stay inside the arrays."""
         centroids, anchors, cells = (
-            Points(arrays[f"{name}_rows"], arrays[f"{name}_factors"])
-            for name in ("centroids", "anchors", "cells")
+            Points(arrays[f"{name}_rows"], arrays[f"{name}_factors"]) for name in ("centroids", "anchors", "cells")
         )
+        guides = Points(arrays["guides_rows"], arrays["guides_factors"]) if "guides_rows" in arrays else centroids
         groups, cell_of = arrays["groups"], arrays["cell_of"]
         if not (
             arrays["mean"].shape == (dim,)
-            and all(rows.shape[1:] == (row_depth(dim),) for rows, _ in (centroids, anchors, cells))
-            and all(factors.shape == (len(rows), 2) for rows, factors in (centroids, anchors, cells))
-            and groups.shape == cell_of.shape == (len(centroids.rows),)
+            and all(rows.shape[1:] == (row_depth(dim),) for rows, _ in (centroids, guides, anchors, cells))
+            and all(factors.shape == (len(rows), 2) for rows, factors in (centroids, guides, anchors, cells))
+            and groups.shape == cell_of.shape == (len(centroids.rows),) == (len(guides.rows),)
             and len(groups)
             and cell_of.dtype == np.uint16
             and cell_of.max() < len(cells.rows)
         ):
             raise ValueError("inconsistent codebook")
-        return cls(Basis.around(arrays["mean"]), centroids, groups, anchors, cells, cell_of)
+        founders = min(int(arrays["founders"][0]), len(groups))
+        return cls(Basis.around(arrays["mean"]), centroids, guides, groups, anchors, cells, cell_of, founders)
+
+    @property
+    def roughness(self) -> float:
+        """The extra effort that a search needs, because centroids added bit by bit fit less well."""
+        return 1 + 0.6 * (1 - self.founders / len(self))
 
     @cached_property
     def cell_lists(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -81,13 +93,11 @@ class Codebook:
     @cached_property
     def reach(self) -> tuple[float, float]:
         """The length across the axis, and the height, that hardly any centroid passes."""
-        rows, factors = (array[:: len(self) // 2_048 + 1] for array in self.centroids)
+        rows, factors = (array[:: len(self) // 2_048 + 1] for array in self.guides)
         lengths = np.linalg.norm(rows - 64.0, axis=1) * factors[:, 0]
         return float(np.quantile(lengths, 0.99)), float(np.quantile(np.abs(factors[:, 1]), 0.99))
 
-    def absorb(
-        self, vectors: np.ndarray, token_ids: np.ndarray, usage: np.ndarray
-    ) -> tuple["Codebook", np.ndarray]:
+    def absorb(self, vectors: np.ndarray, token_ids: np.ndarray, usage: np.ndarray) -> tuple["Codebook", np.ndarray]:
         """A codebook grown to serve these vectors too, and the centroid of each.
 
         `usage` counts the stored uses of each present centroid.
@@ -95,17 +105,17 @@ class Codebook:
         book, groups = self._grouped(vectors, token_ids)
         found, gaps = nearest_in_groups(vectors, groups, book.centroids, book.groups, book.basis)
         centres, centre_groups = book._new_centres(vectors, groups, gaps, usage)
-        if not len(centres):
-            return book, found
         added = Points.quantise(centres, book.basis)
         closer, new_gaps = nearest_in_groups(vectors, groups, added, centre_groups, book.basis)
         found = np.where(new_gaps < gaps, closer + np.uint32(len(book)), found)
-        return book._with_centroids(added, centre_groups), found
+        centroids = book.centroids.followed_by(added)
+        guides, moved = book._moved_guides(added, vectors, found, usage) if len(book) else (centroids, found[:0])
+        cells, cell_of = book._cells_for(guides, moved)
+        groups, founders = np.concatenate([book.groups, centre_groups]), book.founders or len(centres)
+        return Codebook(book.basis, centroids, guides, groups, book.anchors, cells, cell_of, founders), found
 
     def _grouped(self, vectors: np.ndarray, token_ids: np.ndarray) -> tuple["Codebook", np.ndarray]:
-        groups = np.where((token_ids >= 0) & (token_ids < VOCABULARY_LIMIT), token_ids, NO_TOKEN).astype(
-            np.int32
-        )
+        groups = np.where((token_ids >= 0) & (token_ids < VOCABULARY_LIMIT), token_ids, NO_TOKEN).astype(np.int32)
         # One id on most vectors, such as an image model's patch token, says nothing about them.
         counts = np.bincount(groups + 1)
         if counts.max() > len(groups) / 2:
@@ -136,7 +146,7 @@ class Codebook:
         if len(self) + wanted.sum() > CENTROID_MASK - VOCABULARY_LIMIT - ANCHORS:
             wanted = (present == 0).astype(np.int64)
         # New centroids are trained on the vectors that the present ones serve worst.
-        taken = np.clip(np.ceil(2 * sizes * wanted / deserved), wanted, sizes).astype(np.int64)
+        taken = np.clip(np.ceil(TRAINING_SHARE * sizes * wanted / deserved), wanted, sizes).astype(np.int64)
         order = np.argsort(
             ((groups + ANCHORS).astype(np.int64) << 32) - np.maximum(gaps, 0).view(np.int32), kind="stable"
         )
@@ -150,19 +160,31 @@ class Codebook:
         owners = np.concatenate([names[single], np.repeat(names[several], wanted[several])]) - ANCHORS
         return centres, owners.astype(np.int32)
 
-    def _with_centroids(self, added: Points, groups: np.ndarray) -> "Codebook":
-        centroids, cells, settled = self.centroids.followed_by(added), self.cells, self.cell_of
-        count = len(centroids.rows)
+    def _moved_guides(
+        self, added: Points, vectors: np.ndarray, found: np.ndarray, usage: np.ndarray
+    ) -> tuple[Points, np.ndarray]:
+        """Guides for the grown codebook, each the running mean of its centroid's vectors, and which have moved."""
+        guides = self.guides.followed_by(added)
+        past = np.concatenate([usage, np.zeros(len(added.rows))])
+        arriving = np.bincount(found, minlength=len(past))
+        is_moving = arriving * SETTLED > past
+        moved, members = np.flatnonzero(is_moving), np.flatnonzero(is_moving[found])
+        sums = guides.chosen(moved).restore(self.basis) * past[moved, None]
+        add_up(read_only(vectors), members, (is_moving.cumsum() - 1)[found[members]], sums)
+        means = (sums / (past + arriving)[moved, None]).astype(np.float32)
+        return guides.with_replaced(moved, Points.quantise(means, self.basis)), moved
+
+    def _cells_for(self, guides: Points, moved: np.ndarray) -> tuple[Points, np.ndarray]:
+        cells, count = self.cells, len(guides.rows)
         deserved = min(count, int(CELL_FACTOR * count**0.5))
-        if deserved >= CELL_REFRESH * len(cells.rows):
-            homeless, settled = centroids.restore(self.basis), settled[:0]
-            cells = Points.quantise(kmeans(homeless, [(np.arange(count), deserved)])[0], self.basis)
-        else:
-            homeless = added.restore(self.basis)
-        cell_of = np.concatenate([settled, nearest(homeless, cells, self.basis).astype(np.uint16)])
-        return Codebook(
-            self.basis, centroids, np.concatenate([self.groups, groups]), self.anchors, cells, cell_of
-        )
+        is_due = deserved >= CELL_REFRESH * len(cells.rows)
+        homeless = np.arange(count) if is_due else np.union1d(moved, np.arange(len(self), count))
+        vectors = guides.chosen(homeless).restore(self.basis)
+        if is_due:
+            cells = Points.quantise(kmeans(vectors, [(homeless, deserved)])[0], self.basis)
+        cell_of = np.pad(self.cell_of, (0, count - len(self)))
+        cell_of[homeless] = nearest(vectors, cells, self.basis)
+        return cells, cell_of
 
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy import float32, uint8, uint16, uint32
 
 from ..simd.lanes import LANES, convert, load, reinterpret, store
-from ..simd.memory import aligned, at, prefetch, read_only, round_up
+from ..simd.memory import aligned, aligned_copy, at, prefetch, read_only, round_up
 from ..simd.target import kernel, routine
 from ..simd.tile import RUN, WORD, empty_panels, quantise_column
 
@@ -72,6 +72,14 @@ class Points(NamedTuple):
         across = (self.rows[:, : len(basis.mean)].astype(np.float32) - ZERO) * self.factors[:, :1]
         return across + self.factors[:, 1:] * basis.axis + basis.mean
 
+    def chosen(self, numbers: np.ndarray) -> "Points":
+        return Points(self.rows[numbers], self.factors[numbers])
+
+    def with_replaced(self, numbers: np.ndarray, new: "Points") -> "Points":
+        rows, factors = aligned_copy(self.rows), self.factors.copy()
+        rows[numbers], factors[numbers] = new
+        return Points(read_only(rows), read_only(factors))
+
     def followed_by(self, more: "Points") -> "Points":
         rows = aligned((len(self.rows) + len(more.rows), self.rows.shape[1]), np.uint8)
         np.concatenate([self.rows, more.rows], out=rows)
@@ -91,9 +99,7 @@ class Query(NamedTuple):
         count, depth = len(vectors), row_depth(vectors.shape[1])
         panels, terms = empty_panels(count, depth, np.int8), np.zeros((3, round_up(count, LANES)), np.float32)
         offsets = np.empty(count)
-        reach = _quantise_query(
-            read_only(vectors), basis, np.zeros(depth, np.float32), panels, terms, offsets
-        )
+        reach = _quantise_query(read_only(vectors), basis, np.zeros(depth, np.float32), panels, terms, offsets)
         return cls(panels, terms, offsets, reach)
 
     def restore(self, dim: int) -> tuple[np.ndarray, np.ndarray]:

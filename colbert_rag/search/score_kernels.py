@@ -23,7 +23,6 @@ from .layout import (
     unpack_row,
 )
 
-
 AHEAD = 3 * ROWS  # vectors between asking for one's memory and using it
 
 
@@ -75,9 +74,7 @@ def score_packed(
             factors[row] = factor[0]
         first_run = run
         for lane in range(0, lanes, LANES):
-            multiply_tile(
-                at(rows, 0), depth, count, at(query.panels, lane * depth), depth // WORD, sums, None
-            )
+            multiply_tile(at(rows, 0), depth, count, at(query.panels, lane * depth), depth // WORD, sums, None)
             zeros, tilts, peaks = load(query.terms, lane), load(query.terms, lanes + lane), load(best, lane)
             run = first_run
             for row in range(count):
@@ -113,9 +110,7 @@ def score_floats(panels: Any, vectors: Any, firsts: Any, lengths: Any, out: Any)
             peaks = fill(-np.inf, float32)
             for first in range(start, stop, ROWS):
                 count = min(ROWS, stop - first)
-                multiply_tile(
-                    at(vectors, first * dim), dim, count, at(panels, block * dim * LANES), dim, tile, None
-                )
+                multiply_tile(at(vectors, first * dim), dim, count, at(panels, block * dim * LANES), dim, tile, None)
                 for row in range(ROWS):
                     peaks = maximum(load(tile, row * LANES), peaks)
             score += total(peaks)

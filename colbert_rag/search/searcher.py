@@ -31,9 +31,7 @@ class Ranked(NamedTuple):
 def maxsim(query: np.ndarray, vectors: np.ndarray, firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The exact score of each run of float vectors."""
     scores = np.empty(len(firsts))
-    score_floats(
-        pack_columns(query), read_only(vectors), firsts.astype(np.int64), lengths.astype(np.int64), scores
-    )
+    score_floats(pack_columns(query), read_only(vectors), firsts.astype(np.int64), lengths.astype(np.int64), scores)
     return scores
 
 
@@ -67,31 +65,23 @@ class Searcher:
         mask[: self._packed_rows] &= self.live
         return mask
 
-    def search(
-        self, vectors: np.ndarray, k: int, scope: np.ndarray | None, exact: bool, effort: float
-    ) -> Ranked:
+    def search(self, vectors: np.ndarray, k: int, scope: np.ndarray | None, exact: bool, effort: float) -> Ranked:
         boundary = self._packed_rows
         rows = np.arange(len(self.pending.keys)) if scope is None else np.flatnonzero(scope[boundary:])
         scores = np.zeros(0)
         if len(rows):
-            scores = maxsim(
-                vectors, self.pending.vectors, self._pending_firsts[rows], self.pending.lengths[rows]
-            )
+            scores = maxsim(vectors, self.pending.vectors, self._pending_firsts[rows], self.pending.lengths[rows])
         if self.packed:
             allowed = self.live if scope is None else scope[:boundary]
             count = self._live_count if scope is None else int(np.count_nonzero(allowed))
-            packed_rows, packed_scores = self._search_packed(
-                self.packed, vectors, k, allowed, count, exact, effort
-            )
+            packed_rows, packed_scores = self._search_packed(self.packed, vectors, k, allowed, count, exact, effort)
             rows, scores = (
                 np.concatenate([packed_rows, rows + boundary]),
                 np.concatenate([packed_scores, scores]),
             )
         best = self._best_documents(rows, scores, k)
         keys = self._keys[rows[best]]
-        return Ranked(
-            keys.tolist(), (rows[best] - self._keys.searchsorted(keys)).tolist(), scores[best].tolist()
-        )
+        return Ranked(keys.tolist(), (rows[best] - self._keys.searchsorted(keys)).tolist(), scores[best].tolist())
 
     def windows(self, key: int) -> list[np.ndarray]:
         """A document's vectors as they are stored, window by window."""
@@ -121,20 +111,17 @@ class Searcher:
         if not count:
             return np.zeros(0, np.int64), np.zeros(0)
         query = Query.quantise(vectors, packed.codebook.basis)
+        effort *= packed.codebook.roughness
         plan = Plan.choose(k, effort, len(allowed), count)
         if exact or count <= 2 * plan.finalists + DIRECT_VECTORS / packed.mean_length:
             rows = np.flatnonzero(allowed)
             share = VECTORS_PER_TASK / packed.mean_length
-            parts = parallel_map(
-                lambda span: packed.score(query, rows[span]), slices(len(rows), int(share) + 1)
-            )
+            parts = parallel_map(lambda span: packed.score(query, rows[span]), slices(len(rows), int(share) + 1))
             return rows, np.concatenate(parts)
         mask = None if count == len(allowed) else allowed
         rows, is_settled = shortlist(packed, query, mask, plan, k)
         if not is_settled:
-            rows, _ = shortlist(
-                packed, query, mask, Plan.choose(k, ESCALATION * effort, len(allowed), count), k
-            )
+            rows, _ = shortlist(packed, query, mask, Plan.choose(k, ESCALATION * effort, len(allowed), count), k)
         scores = packed.score(query, rows)
         if self._has_long_documents:
             hits = self._keys[rows[self._best_documents(rows, scores, k)]]

@@ -61,7 +61,8 @@ def build_segment(
     codebook = codebook or Codebook.around(vectors)
     usage = np.zeros(len(codebook))
     for segment in stored:
-        usage[: len(segment.posting_starts) - 1] += np.diff(segment.posting_starts)
+        repeats = len(segment.links) / max(len(segment.postings), 1)  # a list holds each window once
+        usage[: len(segment.posting_starts) - 1] += np.diff(segment.posting_starts) * repeats
     grown, links = codebook.absorb(vectors, batch.token_ids, usage)
     codes, factors = aligned((count, code_width(dim, bits)), np.uint8), np.empty(count, np.uint32)
 
@@ -89,9 +90,7 @@ def merge_segments(segments: Sequence[Segment], dead_keys: np.ndarray) -> Segmen
     by_vector = [np.repeat(mask, segment.lengths) for mask, segment in zip(live, segments, strict=True)]
     columns = []
     for column, masks in enumerate([live, live, by_vector, by_vector, by_vector]):
-        parts = [
-            s[column] if mask.all() else s[column][mask] for s, mask in zip(segments, masks, strict=True)
-        ]
+        parts = [s[column] if mask.all() else s[column][mask] for s, mask in zip(segments, masks, strict=True)]
         merged = aligned((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
         columns.append(np.concatenate(parts, out=merged))
     return _with_postings(columns, max(len(segment.posting_starts) for segment in segments) - 1)

@@ -43,9 +43,7 @@ def repeat(builder: Any, scalar: Any, count: int) -> Any:
 def _operands(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
     dtype = signature.return_type.dtype
     return [
-        value
-        if isinstance(kind, Lanes)
-        else repeat(builder, context.cast(builder, value, kind, dtype), LANES)
+        value if isinstance(kind, Lanes) else repeat(builder, context.cast(builder, value, kind, dtype), LANES)
         for value, kind in zip(args, signature.args, strict=True)
     ]
 

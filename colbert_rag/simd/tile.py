@@ -125,14 +125,10 @@ def multiply_tile(
         def row_pointer(row: int) -> Any:
             present = builder.icmp_signed("<", index(row), row_count)
             clamped = builder.select(present, index(row), builder.sub(row_count, index(1)))
-            return builder.bitcast(
-                builder.gep(first_row, [builder.mul(clamped, row_stride)]), word.as_pointer()
-            )
+            return builder.bitcast(builder.gep(first_row, [builder.mul(clamped, row_stride)]), word.as_pointer())
 
         def sum_words(pointers: dict[int, Any], chosen: range, first: Any, length: Any) -> list[Any]:
-            sums = {
-                (r, c): cgutils.alloca_once_value(builder, running(None)) for r in pointers for c in chosen
-            }
+            sums = {(r, c): cgutils.alloca_once_value(builder, running(None)) for r in pointers for c in chosen}
             with cgutils.for_range(builder, length) as loop:
                 position = builder.add(first, loop.index)
                 if upcoming != types.none and (0, 0) in sums:
@@ -143,28 +139,20 @@ def multiply_tile(
                 for r, pointer in pointers.items():
                     value = repeat(builder, builder.load(builder.gep(pointer, [position]), align=1), width)
                     for c in chosen:
-                        builder.store(
-                            add_products(builder, builder.load(sums[r, c]), value, loaded[c]), sums[r, c]
-                        )
+                        builder.store(add_products(builder, builder.load(sums[r, c]), value, loaded[c]), sums[r, c])
             return [builder.load(slot) for slot in sums.values()]
 
         def emit_block(row_range: range, chosen: range) -> None:
             pointers = {row: row_pointer(row) for row in row_range}
             targets = [builder.gep(result, [index(r * registers + c)]) for r in row_range for c in chosen]
-            whole = (
-                [vector(None)] * len(targets)
-                if in_runs
-                else sum_words(pointers, chosen, index(0), word_count)
-            )
+            whole = [vector(None)] * len(targets) if in_runs else sum_words(pointers, chosen, index(0), word_count)
             for target, value in zip(targets, whole, strict=True):
                 builder.store(value, target, align=1)
             if not in_runs:
                 return
             ones = ir.Constant(running, [1] * running.count)
             with cgutils.for_range_slice(builder, index(0), word_count, index(RUN)) as (first, _):
-                for target, shorts in zip(
-                    targets, sum_words(pointers, chosen, first, index(RUN)), strict=True
-                ):
+                for target, shorts in zip(targets, sum_words(pointers, chosen, first, index(RUN)), strict=True):
                     widened = call_llvm(builder, "llvm.x86.avx2.pmadd.wd", vector, [shorts, ones])
                     builder.store(builder.add(builder.load(target, align=1), widened), target, align=1)
 

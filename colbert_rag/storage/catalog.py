@@ -104,15 +104,11 @@ class Catalog:
                 expected.epoch,
                 expected.generation + 1,
             ):
-                raise LockedError(
-                    f"{self.folder} was written to in the meantime, and is unchanged. Try again."
-                )
+                raise LockedError(f"{self.folder} was written to in the meantime, and is unchanged. Try again.")
             make_folder(self.arrays.path, self._durable)
             state = origin.state
             codebook = state.codebook and self.arrays.copy_from(source.arrays, state.codebook)
-            segments = tuple(
-                s._replace(file=self.arrays.copy_from(source.arrays, s.file)) for s in state.segments
-            )
+            segments = tuple(s._replace(file=self.arrays.copy_from(source.arrays, s.file)) for s in state.segments)
             for table in CONTENT_TABLES:
                 with self._translated_errors():
                     target.connection.execute(f"DELETE FROM {table}")

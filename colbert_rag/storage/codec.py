@@ -55,16 +55,10 @@ def dump(value: Any, subject: str, limit: int = limits.METADATA_BYTES) -> bytes:
             raise InputError(f"{subject} is larger than the limit of {limit:,} bytes.")
         if isinstance(item, np.generic):
             item = _python_scalar(item)
-        if (
-            item is None
-            or isinstance(item, str | float)
-            or (isinstance(item, int) and item.bit_length() < 1_000)
-        ):
+        if item is None or isinstance(item, str | float) or (isinstance(item, int) and item.bit_length() < 1_000):
             return item
         if len(path) > limits.NESTING:
-            raise InputError(
-                f"{subject} is nested more than {limits.NESTING} deep, under the key {path[0]!r}."
-            )
+            raise InputError(f"{subject} is nested more than {limits.NESTING} deep, under the key {path[0]!r}.")
         if isinstance(item, Mapping):
             if _TAG not in item and all(isinstance(key, str) for key in item):
                 room -= sum(map(len, item))
@@ -84,11 +78,7 @@ def dump(value: Any, subject: str, limit: int = limits.METADATA_BYTES) -> bytes:
             if isinstance(item, kind) and (type(item) is kind or read(write(item)) == item):
                 return {_TAG: tag, _VALUE: write(item)}
         place = "".join(f"[{key!r}]" for key in path)
-        remedy = (
-            "Use its .tolist()."
-            if hasattr(item, "tolist")
-            else "Convert it to text, a number, a list or a dict."
-        )
+        remedy = "Use its .tolist()." if hasattr(item, "tolist") else "Convert it to text, a number, a list or a dict."
         raise InputError(
             f"{subject}{place and ' at '}{place} holds a {type(item).__name__}, which cannot be stored. {remedy}"
         )

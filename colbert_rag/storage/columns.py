@@ -58,9 +58,7 @@ class _Column:
                 self._sorted_codes[kind] = np.array([code for _, code in entries], np.int64)
             find = bisect.bisect_left if operator in ("$gte", "$lt") else bisect.bisect_right
             split = find(entries, bound, key=lambda entry: entry[0])
-            return self._sorted_codes[kind][
-                slice(split, None) if operator.startswith("$gt") else slice(split)
-            ]
+            return self._sorted_codes[kind][slice(split, None) if operator.startswith("$gt") else slice(split)]
         if operator == "$in":
             return [self._code_of[form] for form in operand if form in self._code_of]
         if operator == "$any":
@@ -99,11 +97,7 @@ class Columns:
     def _catch_up(self, names: set[str], tables: Tables) -> None:
         state = tables.state
         largest = max([len(self._keys), *map(len, self._columns.values())])
-        if (
-            state.epoch != self._epoch
-            or largest > 2 * state.documents + 1_000
-            or not names <= self._columns.keys()
-        ):
+        if state.epoch != self._epoch or largest > 2 * state.documents + 1_000 or not names <= self._columns.keys():
             kept = self._columns if len(self._columns) < COLUMNS_KEPT else {}
             self._forget()
             self._columns = {name: _Column() for name in names | kept.keys()}
@@ -111,9 +105,7 @@ class Columns:
             return
         keys: list[int] = []
         codes: dict[str, list[int]] = {name: [] for name in self._columns}
-        for key, metadata in tables.metadata_since(
-            int(self._keys[-1]) if len(self._keys) else 0, self._generation
-        ):
+        for key, metadata in tables.metadata_since(int(self._keys[-1]) if len(self._keys) else 0, self._generation):
             keys.append(key)
             for name, column in self._columns.items():
                 codes[name].append(column.code(metadata[name]) if name in metadata else MISSING)

@@ -53,9 +53,7 @@ def parse(where: Any) -> Condition:
     def entries(mapping: Any, depth: int) -> list[tuple[str, Any]]:
         nonlocal remaining
         if not isinstance(mapping, Mapping) or not all(isinstance(key, str) for key in mapping):
-            raise InputError(
-                f"A filter is a dict with text keys, such as {{'lang': 'en'}}, not {mapping!r:.80}."
-            )
+            raise InputError(f"A filter is a dict with text keys, such as {{'lang': 'en'}}, not {mapping!r:.80}.")
         if depth > limits.NESTING:
             raise InputError(f"The filter is nested more than {limits.NESTING} deep.")
         remaining -= len(mapping) or 1
@@ -84,9 +82,7 @@ def parse(where: Any) -> Condition:
         if not (isinstance(value, Mapping) and value):
             return _test(key, "$eq", value)
         tests = [
-            Group("$not", [field(key, operand, depth + 1)])
-            if operator == "$not"
-            else _test(key, operator, operand)
+            Group("$not", [field(key, operand, depth + 1)]) if operator == "$not" else _test(key, operator, operand)
             for operator, operand in entries(value, depth)
         ]
         return Group("$and", tests)
@@ -96,9 +92,7 @@ def parse(where: Any) -> Condition:
 
 def _test(key: str, operator: str, operand: Any) -> Condition:
     if operator not in _OPERATORS:
-        raise InputError(
-            f"Unknown filter operator {operator!r} on {key!r}. The operators are {', '.join(_OPERATORS)}."
-        )
+        raise InputError(f"Unknown filter operator {operator!r} on {key!r}. The operators are {', '.join(_OPERATORS)}.")
     if operator in ("$in", "$nin", "$any", "$all") and hasattr(operand, "tolist"):
         operand = operand.tolist()
     operand = codec.load(codec.dump(operand, f"The filter on {key!r}"))  # the form that stored values have

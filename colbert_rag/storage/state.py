@@ -52,9 +52,7 @@ class State(NamedTuple):
         yield from (segment.file for segment in self.segments)
 
     def to_json(self) -> bytes:
-        return json.dumps(
-            {"format": FORMAT} | self._asdict() | {"settings": self.settings._asdict()}
-        ).encode()
+        return json.dumps({"format": FORMAT} | self._asdict() | {"settings": self.settings._asdict()}).encode()
 
     @classmethod
     def from_json(cls, data: bytes) -> "State":
@@ -65,7 +63,5 @@ class State(NamedTuple):
             )
         fields["settings"] = Settings(**fields["settings"])
         fields["codebook"] = fields["codebook"] and ArrayFile(*fields["codebook"])
-        fields["segments"] = tuple(
-            SegmentEntry(ArrayFile(*file), *rest) for file, *rest in fields["segments"]
-        )
+        fields["segments"] = tuple(SegmentEntry(ArrayFile(*file), *rest) for file, *rest in fields["segments"])
         return cls(**fields)

@@ -80,9 +80,7 @@ class Tables:
         rows = iter(rows)
         if first := next(rows, None):
             statement = f"INSERT OR REPLACE INTO {table} VALUES ({'?,' * len(first)}?)"
-            self.connection.executemany(
-                statement, ((*row, checksum(row)) for row in itertools.chain([first], rows))
-            )
+            self.connection.executemany(statement, ((*row, checksum(row)) for row in itertools.chain([first], rows)))
 
     def remove(self, table: str, keys: Iterable[int]) -> None:
         self.connection.executemany(f"DELETE FROM {table} WHERE key = ?", ((key,) for key in keys))
@@ -96,9 +94,7 @@ class Tables:
             yield from map(DocumentRow._make, self.rows("documents", f"WHERE {column} IN ({marks})", chunk))
 
     def by_id(self, ids: Iterable[str]) -> dict[str, DocumentRow]:
-        return {
-            codec.to_text(row.id): row for row in self.documents("id", [codec.to_bytes(id) for id in ids])
-        }
+        return {codec.to_text(row.id): row for row in self.documents("id", [codec.to_bytes(id) for id in ids])}
 
     def by_key(self, keys: Iterable[int]) -> dict[int, DocumentRow]:
         """For keys that the stored vectors say are live."""
@@ -147,9 +143,7 @@ class Tables:
         return {
             name: value
             for marks, chunk in _chunks(names)
-            for _, name, value in self.rows(
-                "shelves", f"WHERE shelf = ? AND name IN ({marks})", [shelf, *chunk]
-            )
+            for _, name, value in self.rows("shelves", f"WHERE shelf = ? AND name IN ({marks})", [shelf, *chunk])
         }
 
     def shelved_names(self, shelf: bytes, prefix: bytes) -> list[bytes]:

@@ -3,9 +3,7 @@
 import importlib.util
 
 if importlib.util.find_spec("langchain_core") is None:
-    raise ModuleNotFoundError(
-        "langchain_colbert needs LangChain: pip install langchain-core", name="langchain_core"
-    )
+    raise ModuleNotFoundError("langchain_colbert needs LangChain: pip install langchain-core", name="langchain_core")
 
 from .docstore import ColBERTDocStore
 from .reranker import ColBERTReranker

@@ -29,6 +29,4 @@ class ColBERTReranker(BaseDocumentCompressor):
     ) -> Sequence[Document]:
         hits = self.model.rerank(query, [document.page_content for document in documents], self.top_n)
         scored = ((documents[int(hit.id)], {"relevance_score": hit.relevance}) for hit in hits)
-        return [
-            document.model_copy(update={"metadata": document.metadata | score}) for document, score in scored
-        ]
+        return [document.model_copy(update={"metadata": document.metadata | score}) for document, score in scored]

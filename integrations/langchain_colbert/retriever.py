@@ -63,9 +63,7 @@ class ColBERTRetriever(BaseRetriever):
     def save(self, path: str | os.PathLike[str]) -> None:
         self.index.save(path)
 
-    def add_documents(
-        self, documents: Iterable[Document], ids: Iterable[str | None] | None = None
-    ) -> list[str]:
+    def add_documents(self, documents: Iterable[Document], ids: Iterable[str | None] | None = None) -> list[str]:
         return add_documents(self.index, documents, ids)
 
     def batch(

@@ -28,9 +28,7 @@ class ColBERTVectorStore(VectorStore):
         **options: Any,
     ) -> None:
         if embedding is not None or isinstance(path, Embeddings):
-            raise InputError(
-                "ColBERTVectorStore encodes text itself. Leave the embedding out, and choose with model=."
-            )
+            raise InputError("ColBERTVectorStore encodes text itself. Leave the embedding out, and choose with model=.")
         self.index = resolve_index(index, path, **options)
 
     @classmethod
@@ -104,9 +102,7 @@ class ColBERTVectorStore(VectorStore):
     def similarity_search(self, query: str, k: int = 4, **options: Any) -> list[Document]:
         return [to_document(hit) for hit in self._search(query, k, **options)]
 
-    def similarity_search_with_score(
-        self, query: str, k: int = 4, **options: Any
-    ) -> list[tuple[Document, float]]:
+    def similarity_search_with_score(self, query: str, k: int = 4, **options: Any) -> list[tuple[Document, float]]:
         """Scores are MaxSim, so higher is better."""
         return [(to_document(hit), hit.score) for hit in self._search(query, k, **options)]
 

@@ -3,9 +3,7 @@
 import importlib.util
 
 if not (importlib.util.find_spec("llama_index") and importlib.util.find_spec("llama_index.core")):
-    raise ModuleNotFoundError(
-        "llama_index_colbert needs LlamaIndex: pip install llama-index-core", name="llama_index"
-    )
+    raise ModuleNotFoundError("llama_index_colbert needs LlamaIndex: pip install llama-index-core", name="llama_index")
 
 from .docstore import ColBERTDocumentStore
 from .embedding import PlaceholderEmbedding

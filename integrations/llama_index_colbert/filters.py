@@ -34,12 +34,8 @@ def _condition(test: MetadataFilter) -> dict[str, Any]:
     operator, value = test.operator.value, test.value
     if operator == "is_empty":
         return {key: {"$empty": True}}
-    if (
-        operator == "contains"
-    ):  # Python's `in`, as in LlamaIndex's own store: a list's member or a text's part
-        return {
-            "$or": [{key: {"$contains": value}}] + [{key: {"$substring": value}}] * isinstance(value, str)
-        }
+    if operator == "contains":  # Python's `in`, as in LlamaIndex's own store: a list's member or a text's part
+        return {"$or": [{key: {"$contains": value}}] + [{key: {"$substring": value}}] * isinstance(value, str)}
     if operator in ("in", "nin", "any", "all") and not isinstance(value, list):
         return {key: {_OPERATORS[operator]: [value]}}
     return {key: {_OPERATORS[operator]: value}}

@@ -39,9 +39,7 @@ class ColBERTIndex(VectorStoreIndex):
         **options: Any,
     ) -> None:
         if not isinstance(options.pop("embed_model", None), PlaceholderEmbedding | None):
-            raise InputError(
-                "ColBERTIndex encodes text itself. Leave embed_model out, and choose with model=."
-            )
+            raise InputError("ColBERTIndex encodes text itself. Leave embed_model out, and choose with model=.")
         index_options = {name: options.pop(name) for name in INDEX_OPTIONS if name in options}
         if storage_context is None:
             index = resolve_index(index, path, **index_options)
@@ -50,15 +48,11 @@ class ColBERTIndex(VectorStoreIndex):
                 "docstore": ColBERTDocumentStore(index=index),
             }
             storage_context = StorageContext.from_defaults(**stores)  # type: ignore[arg-type]
-        elif (
-            not isinstance(storage_context.vector_store, ColBERTVectorStore) or index or path or index_options
-        ):
+        elif not isinstance(storage_context.vector_store, ColBERTVectorStore) or index or path or index_options:
             raise InputError(
                 "A storage_context must hold a ColBERTVectorStore, which then sets the path and the model."
             )
-        options.setdefault(
-            "insert_batch_size", 1 << 30
-        )  # one commit, and the codebook sees everything at once
+        options.setdefault("insert_batch_size", 1 << 30)  # one commit, and the codebook sees everything at once
         super().__init__(
             list(nodes or []), embed_model=PlaceholderEmbedding(), storage_context=storage_context, **options
         )

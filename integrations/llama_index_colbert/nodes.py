@@ -47,9 +47,7 @@ def to_node(record: Hit | Document) -> BaseNode:
     described = metadata.pop(NODE_KEY, None)
     metadata.pop(SOURCE_KEY, None)
     if described is None:
-        return TextNode(
-            id_=record.id, text=text, metadata={str(key): value for key, value in metadata.items()}
-        )
+        return TextNode(id_=record.id, text=text, metadata={str(key): value for key, value in metadata.items()})
     before, after = described.get("frame", ("", ""))
     content = described.get("content", text.removeprefix(before).removesuffix(after))
     kind = _CLASSES[described["class"]]

@@ -43,9 +43,7 @@ class ColBERTVectorStore(BasePydanticVectorStore):
         return "ColBERTVectorStore"
 
     @classmethod
-    def from_persist_dir(
-        cls, persist_dir: str | os.PathLike[str], namespace: str = "default", **options: Any
-    ) -> Self:
+    def from_persist_dir(cls, persist_dir: str | os.PathLike[str], namespace: str = "default", **options: Any) -> Self:
         """What `StorageContext.persist` saved. Changes stay private until it is called again."""
         return cls(index=LateInteractionIndex.load(_folder(Path(persist_dir), namespace), **options))
 
@@ -58,9 +56,7 @@ class ColBERTVectorStore(BasePydanticVectorStore):
         ids = [node.node_id for node in nodes]
         return self._index.add([text for text, _ in records], ids, [metadata for _, metadata in records])
 
-    def get_nodes(
-        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
-    ) -> list[BaseNode]:
+    def get_nodes(self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None) -> list[BaseNode]:
         return [to_node(document) for document in self._index.get(node_ids, to_where(filters))]
 
     def records_of(self, ref_doc_ids: Sequence[str]) -> list[Document]:
@@ -83,7 +79,7 @@ class ColBERTVectorStore(BasePydanticVectorStore):
         """`options` are `mmr_threshold` and `mmr_prefetch_factor`, and the index's `exact` and `effort`."""
         if query.mode not in (VectorStoreQueryMode.DEFAULT, VectorStoreQueryMode.MMR):
             raise InputError(
-                f"ColBERTVectorStore serves the modes 'default' and 'mmr', not {VectorStoreQueryMode(query.mode).value!r}. "
+                f"The modes served are 'default' and 'mmr', not {VectorStoreQueryMode(query.mode).value!r}. "
                 "For hybrid retrieval, use QueryFusionRetriever with a BM25 retriever."
             )
         if query.query_str is None:

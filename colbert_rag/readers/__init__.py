@@ -1,0 +1,1 @@
+"""The one set of file readers behind indexing, training and evaluation."""

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+from colbert_rag import Encoder
+from colbert_rag.engine import upkeep
+
+from . import tiny_models
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tiny models must not push the user's own out of the cache of prepared checkpoints."""
+    os.environ.setdefault("COLBERT_RAG_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def encoder(private_cache):
+    """The real default checkpoint. Holding it here keeps it loaded for every test."""
+    return Encoder()
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    return tiny_models.save_stanford(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_folder):
+    """A small random checkpoint, for tests of everything but ranking quality."""
+    return Encoder(tiny_folder)
+
+
+@pytest.fixture
+def small_seals(monkeypatch):
+    """Cross every size threshold with little data."""
+    monkeypatch.setattr(upkeep, "FIRST_SEAL", 300)
+    monkeypatch.setattr(upkeep, "LATER_SEALS", 60)

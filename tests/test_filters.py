@@ -1,0 +1,124 @@
+import datetime as dt
+import math
+import operator
+import random
+
+import numpy as np
+import pytest
+
+from colbert_rag import InputError, LateInteractionIndex
+
+ODD_KEY = "a.b\"'); DROP TABLE documents; --\0"
+METADATA = {
+    "int": {"v": 7},
+    "float": {"v": 7.0},
+    "text": {"v": "7"},
+    "true": {"v": True},
+    "one": {"v": 1},
+    "none": {"v": None},
+    "nan": {"v": math.nan},
+    "huge": {"v": 2**60 + 1},
+    "list": {"v": ["Straße", 7]},
+    "blank": {"v": []},
+    "word": {"v": "100% Straße_"},
+    "date": {"v": dt.date(2020, 5, 1)},
+    "missing": {ODD_KEY: "x' OR '1'='1", "$and": 1},
+}
+
+
+@pytest.fixture(scope="module")
+def index():
+    index = LateInteractionIndex(None)
+    index.add_vectors(np.ones((len(METADATA), 1, 2)), METADATA, METADATA.values())
+    return index
+
+
+def all_but(names):
+    return " ".join(name for name in METADATA if name not in names.split())
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ({"v": 7}, "int float"),
+        ({"v": np.int64(7)}, "int float"),
+        ({"v": "7"}, "text"),
+        ({"v": True}, "true"),
+        ({"v": 1}, "one"),
+        ({"v": None}, "none"),
+        ({"v": math.nan}, "nan"),
+        ({"v": ["Straße", 7]}, "list"),
+        ({"v": {"$ne": 7}}, all_but("int float")),
+        ({"v": {"$gt": 1, "$lte": 7}}, "int float"),
+        ({"v": {"$gt": 2**60}}, "huge"),
+        ({"v": {"$lt": "2"}}, "word"),
+        ({"v": {"$gte": dt.date(2020, 1, 1)}}, "date"),
+        ({"v": {"$in": ["7", 1]}}, "text one"),
+        ({"v": {"$in": []}}, ""),
+        ({"v": {"$nin": ["7", 1]}}, all_but("text one")),
+        ({"v": {"$contains": 7}}, "list"),
+        ({"v": {"$any": ["7", "Straße"]}}, "list"),
+        ({"v": {"$all": ["7", "Straße"]}}, ""),
+        ({"v": {"$all": []}}, "list blank"),
+        ({"v": {"$substring": "%"}}, "word"),
+        ({"v": {"$substring": "straße"}}, ""),
+        ({"v": {"$isubstring": "STRASSE"}}, "word"),
+        ({"v": {"$exists": False}}, "missing"),
+        ({"v": {"$empty": True}}, "none blank missing"),
+        ({"v": {"$not": {"$gt": 1}}}, all_but("int float huge")),
+        ({"$or": [{"v": 1}, {"$and": [{"v": {"$gt": 1}}, {"$not": {"v": 7}}]}]}, "one huge"),
+        ({"$not": [{"v": 1}, {"v": 7}]}, all_but("one int float")),
+        ({ODD_KEY: "x' OR '1'='1"}, "missing"),
+        ({"$$and": 1}, "missing"),
+        ({}, all_but("")),
+    ],
+)
+def test_operators_are_typed(index, where, expected):
+    assert [document.id for document in index.get(where=where)] == expected.split()
+    assert {hit.id for hit in index.search_vectors([[1, 1]], 99, where)} == set(expected.split())
+
+
+def deep(levels):
+    where = {"v": 1}
+    for _ in range(levels):
+        where = {"$not": where}
+    return where
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ({"v": {"$near": 1}}, r"Unknown filter operator '\$near'"),
+        ({"v": {"gte": 1}}, "Unknown filter operator 'gte'"),
+        ({"$xor": []}, r"Unknown filter operator '\$xor'"),
+        ({"v": {"$in": "abc"}}, "takes a list"),
+        ({"v": {"$gt": None}}, "takes a number"),
+        ({"v": {"$exists": "yes"}}, "takes True or False"),
+        ({"v": object()}, "The filter on 'v'"),
+        ("v = 1", "A filter is a dict"),
+        (deep(5_000), "nested more than 32"),
+        ({"$or": [{"v": 1}] * 20_000}, "more than 10,000 conditions"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_filters_are_errors_even_on_an_empty_index(where, message):
+    with pytest.raises(InputError, match=message):
+        LateInteractionIndex(None).search_vectors([[1]], where=where)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ranges_follow_writes_made_through_another_handle(seed, tiny, tmp_path):
+    chance, model = random.Random(seed), {}
+    writer, reader = (LateInteractionIndex.open(tmp_path, tiny) for _ in range(2))
+    for _ in range(40):
+        id = str(chance.randrange(12))
+        if chance.random() < 0.25:
+            writer.delete(id)
+            model.pop(id, None)
+        else:
+            model[id] = {key: chance.randrange(8) for key in chance.sample("abc", 2)}
+            writer.add([chance.choice(["w1", "w2"])], [id], [model[id]])
+        key, name, bound = chance.choice("abc"), chance.choice(["gt", "gte", "lt", "lte"]), chance.randrange(8)
+        compare = getattr(operator, name.replace("te", "e"))
+        expected = {id for id, metadata in model.items() if key in metadata and compare(metadata[key], bound)}
+        assert {hit.id for hit in reader.search("w1", 99, {key: {f"${name}": bound}})} == expected

@@ -1,0 +1,96 @@
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from numba.core.codegen import get_host_cpu_features
+
+from colbert_rag import LateInteractionIndex
+from colbert_rag.search.searcher import maxsim as float_maxsim
+
+from .samples import ROOT, Language, maxsim, run_python
+
+# Each target's CPU name and features for numba, and the feature that this machine needs in order to run it.
+TARGETS = {
+    "avx512": ("cascadelake", "+avx2,+fma,+avx512f,+avx512bw,+avx512vl,+avx512dq,+avx512vnni", "+avx512vnni"),
+    "avxvnni": ("alderlake", "+avx2,+fma,+avxvnni", "+avxvnni"),
+    "avx2": ("haswell", "+avx2,+fma", "+avx2"),
+    "generic": ("generic", "", ""),
+}
+SHAPES = [(1, 4), (7, 2), (48, 4), (96, 2), (128, 4), (130, 2)]
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    made = [tmp_path_factory.mktemp("kernels") for _ in SHAPES]
+    for folder, (dim, bits) in zip(made, SHAPES, strict=True):
+        vectors, token_ids = Language(dim).documents(1_203)
+        with LateInteractionIndex.open(folder, None, bits=bits) as index:
+            index.add_vectors(vectors[3:], range(1_200), [{"sealed": True}] * 1_200, token_ids=token_ids[3:])
+            index.add_vectors(vectors[:3], list("abc"), [{"sealed": False}] * 3)
+    return made
+
+
+def environment(target, cache):
+    name, features, _ = TARGETS[target]
+    return os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(cache)}
+
+
+def results(folders, **options):
+    code = "import sys; from tests.kernel_results import main; main(sys.argv[1:])"
+    return json.loads(run_python(code, *folders, **options).stdout)
+
+
+@pytest.fixture(scope="module")
+def native(folders):
+    return results(folders)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_target_gives_the_same_results(target, folders, native, tmp_path):
+    if TARGETS[target][2] not in ["", *get_host_cpu_features().split(",")]:
+        pytest.skip(f"this CPU cannot run {target}")
+    found = results(folders, env=environment(target, tmp_path))
+    assert (found["target"], found["exact_products"], found["digest"]) == (target, True, native["digest"])
+    assert found["pending"] == pytest.approx(native["pending"], abs=1e-4)
+
+
+@pytest.mark.parametrize(("dim", "bits"), SHAPES[1:])
+def test_packed_scores_are_close_to_float_scores(dim, bits, folders):
+    language = Language(dim)
+    vectors = language.documents(1_203)[0][3:]
+    index = LateInteractionIndex.load(folders[SHAPES.index((dim, bits))])
+    for length in (1, 33):
+        query = language.document(length)[0]
+        for hit in index.search_vectors(query, 20, ids=range(20)):
+            assert hit.score == pytest.approx(maxsim(query, vectors[int(hit.id)]), abs=length * 0.1 / bits)
+            assert hit.score == pytest.approx(maxsim(query, index.get_vectors(hit.id)[hit.id][0]), abs=length * 0.02)
+
+
+@pytest.mark.parametrize("dim", [1, 5, 128, 300])
+def test_float_scores_match_numpy_and_padding_never_wins(dim):
+    random, lengths = np.random.default_rng(dim), np.array([1, 7, 8, 9, 200])
+    vectors = np.abs(random.normal(size=(lengths.sum(), dim))).astype(np.float32)
+    for count in (1, 32, 65):
+        query = -np.abs(random.normal(size=(count, dim))).astype(np.float32)  # every similarity is negative
+        expected = [maxsim(query, part) for part in np.split(vectors, lengths.cumsum()[:-1])]
+        assert float_maxsim(query, vectors, lengths.cumsum() - lengths, lengths) == pytest.approx(expected, rel=1e-5)
+
+
+def test_an_install_with_no_compiler_and_nowhere_to_cache_still_searches(tmp_path):
+    package = shutil.copytree(
+        ROOT / "colbert_rag", tmp_path / "colbert_rag", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    # A file where each cache folder would go stops even root from writing there.
+    for folder in [package, *filter(lambda path: path.is_dir(), package.iterdir())]:
+        (folder / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    code = """
+        import colbert_rag
+        index = colbert_rag.LateInteractionIndex(None)
+        index.add_vectors([[[1.0, 0.0]], [[0.0, 1.0]]], ["x", "y"])
+        print(colbert_rag.__file__, index.search_vectors([[0.0, 1.0]], 1)[0].id)
+    """
+    printed = run_python(code, cwd=tmp_path, env={"PATH": "", "HOME": str(tmp_path / "home")}).stdout
+    assert printed.split() == [str(package / "__init__.py"), "y"]
