@@ -8,6 +8,15 @@ from colbert_rag.engine import upkeep
 from . import tiny_models
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the random, crash and damage tests at full size")
+
+
+@pytest.fixture(scope="session")
+def full(request):
+    return request.config.getoption("--full")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Tiny models must not push the user's own out of the cache of prepared checkpoints."""

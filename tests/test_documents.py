@@ -48,7 +48,7 @@ def test_count_get_and_search_agree_across_every_threshold(index, small_seals):
                 index.delete(present.popitem()[0])
             else:
                 new = {f"{round}.{step}.{n}": words(15, 100 * round + 10 * step + n) for n in range(count)}
-                index.add(new.values(), new)
+                index.add(new.values(), new.keys())
                 present |= new
             assert len(index) == len(present)
             assert {d.id: d.text for d in index} == {hit.id: hit.text for hit in index.search("w1", 999)} == present
@@ -96,9 +96,13 @@ def test_unchanged_text_is_not_encoded_again(index, encoded, small_seals):
 
 def test_a_text_deleted_while_its_neighbours_were_encoded_is_encoded_after_all(index, tiny, monkeypatch):
     index.add(["w1"], ["a"])
-    stream = tiny.stream_documents
-    monkeypatch.setattr(tiny, "stream_documents", lambda texts: (len(index) and index.delete("a"), stream(texts))[1])
-    monkeypatch.setattr(index, "delete", lambda id, delete=index.delete: (monkeypatch.undo(), delete(id)))
+
+    def delete_meanwhile(texts):
+        monkeypatch.undo()
+        assert index.delete("a") == 1
+        return tiny.stream_documents(texts)
+
+    monkeypatch.setattr(tiny, "stream_documents", delete_meanwhile)
     index.add(["w1", "w2"], ["a", "b"])
     assert {hit.id for hit in index.search("w1")} == {"a", "b"}
 
@@ -111,7 +115,7 @@ def test_a_delete_that_names_nothing_deletes_nothing(index):
 
 @pytest.mark.parametrize("texts", [[], ["w1"], ["w1 w2"] * 50, [""]], ids=["none", "a word", "50 copies", "empty"])
 def test_tiny_collections_save_load_and_search(index, texts, tmp_path, small_seals):
-    index.add(texts * 1)
+    index.add(texts)
     index.save(tmp_path)
     assert [hit.text for hit in LateInteractionIndex.load(tmp_path).search("w1", 100)] == texts
 
@@ -141,7 +145,7 @@ def test_metadata_comes_back_equal(index):
     for stored in (index.get("a")[0].metadata, index.search("w1")[0].metadata):
         assert math.isnan(stored.pop("nan"))
         assert stored == metadata
-        assert [type(value) for value in stored["numpy"]] == [int, float, bool, str, dt.datetime]
+        assert [type(value) for value in stored["numpy"]] == [int, float, bool, str, np.datetime64]
         assert [type(value) for value in stored["plain"][1:4]] == [bool, int, float]
 
 

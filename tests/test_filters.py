@@ -22,6 +22,7 @@ METADATA = {
     "blank": {"v": []},
     "word": {"v": "100% Straße_"},
     "date": {"v": dt.date(2020, 5, 1)},
+    "instant": {"v": np.datetime64("2020-05-01T10:00", "ns")},
     "missing": {ODD_KEY: "x' OR '1'='1", "$and": 1},
 }
 
@@ -29,7 +30,7 @@ METADATA = {
 @pytest.fixture(scope="module")
 def index():
     index = LateInteractionIndex(None)
-    index.add_vectors(np.ones((len(METADATA), 1, 2)), METADATA, METADATA.values())
+    index.add_vectors(np.ones((len(METADATA), 1, 2)), METADATA.keys(), METADATA.values())
     return index
 
 
@@ -53,6 +54,7 @@ def all_but(names):
         ({"v": {"$gt": 2**60}}, "huge"),
         ({"v": {"$lt": "2"}}, "word"),
         ({"v": {"$gte": dt.date(2020, 1, 1)}}, "date"),
+        ({"v": {"$gte": dt.datetime(2020, 1, 1)}}, "instant"),
         ({"v": {"$in": ["7", 1]}}, "text one"),
         ({"v": {"$in": []}}, ""),
         ({"v": {"$nin": ["7", 1]}}, all_but("text one")),

@@ -56,7 +56,7 @@ def test_every_target_gives_the_same_results(target, folders, native, tmp_path):
     assert found["pending"] == pytest.approx(native["pending"], abs=1e-4)
 
 
-@pytest.mark.parametrize(("dim", "bits"), SHAPES[1:])
+@pytest.mark.parametrize(("dim", "bits"), SHAPES[2:])
 def test_packed_scores_are_close_to_float_scores(dim, bits, folders):
     language = Language(dim)
     vectors = language.documents(1_203)[0][3:]

@@ -137,7 +137,7 @@ def test_the_answer_in_the_last_line_of_a_long_text_is_found(encoder):
 
 def test_search_many_equals_search(encoder):
     index = LateInteractionIndex(encoder)
-    index.add(TEXTS.values(), TEXTS)
+    index.add(TEXTS.values(), TEXTS.keys())
     queries = [QUERY, "night train", ""]
     assert index.search_many(queries, 2) == [index.search(query, 2) for query in queries]
     assert [hit.id for hit in index.search(QUERY)] == list(TEXTS)
@@ -155,7 +155,7 @@ def test_diversify_passes_over_copies(encoder):
 def test_pooling_halves_the_vectors_and_keeps_the_ranking(encoder):
     whole, pooled = LateInteractionIndex(encoder), LateInteractionIndex(encoder, pool_factor=2)
     for index in (whole, pooled):
-        index.add(TEXTS.values(), TEXTS)
+        index.add(TEXTS.values(), TEXTS.keys())
     assert pooled.info().vectors <= whole.info().vectors / 2 + len(TEXTS)
     hits = pooled.search(QUERY, 2)
     assert [hit.id for hit in hits] == ["dough", "rye"]

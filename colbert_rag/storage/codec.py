@@ -25,6 +25,8 @@ _SCALARS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda t: [t.days, t.seconds, t.microseconds],
         lambda v: datetime.timedelta(*v),
     ),
+    "datetime64": (np.datetime64, str, np.datetime64),
+    "timedelta64": (np.timedelta64, lambda t: [int(t.view("i8")), t.dtype.str], lambda v: np.int64(v[0]).view(v[1])),
     "windows_path": (pathlib.PureWindowsPath, str, pathlib.PureWindowsPath),
     "path": (pathlib.PurePath, str, pathlib.Path),
     "bytes": (bytes, lambda b: base64.b64encode(b).decode(), base64.b64decode),
@@ -53,8 +55,8 @@ def dump(value: Any, subject: str, limit: int = limits.METADATA_BYTES) -> bytes:
         room -= len(item) + 2 if isinstance(item, str | bytes) else 2
         if room < 0:
             raise InputError(f"{subject} is larger than the limit of {limit:,} bytes.")
-        if isinstance(item, np.generic):
-            item = _python_scalar(item)
+        if isinstance(item, np.generic) and item.dtype.kind not in "Mm":
+            item = item.item()
         if item is None or isinstance(item, str | float) or (isinstance(item, int) and item.bit_length() < 1_000):
             return item
         if len(path) > limits.NESTING:
@@ -86,13 +88,6 @@ def dump(value: Any, subject: str, limit: int = limits.METADATA_BYTES) -> bytes:
     data = to_bytes(json.dumps(plain(value, ()), ensure_ascii=False, separators=(",", ":")))
     limits.require_within(len(data), limit, subject, "bytes")
     return data
-
-
-def _python_scalar(item: Any) -> Any:
-    if isinstance(item, np.datetime64 | np.timedelta64) and isinstance(item.item(), int):
-        coarse = item.astype(f"{item.dtype.kind}8[us]")  # finer units would come out as bare numbers
-        return coarse.item() if coarse == item else item
-    return item.item()
 
 
 _tagged_decoder = json.JSONDecoder(

@@ -5,6 +5,8 @@ import decimal
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import limits
 from ..errors import InputError
 from . import codec
@@ -34,6 +36,8 @@ Condition = Test | Group
 
 def typed(value: Any) -> Typed:
     """A hashable form that is equal only within a kind: 7 is 7.0, but not "7", and True is not 1."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.item() if not isinstance(value.item(), int) else value.astype(f"{value.dtype.kind}8[us]").item()
     if isinstance(value, int | float | decimal.Decimal) and not isinstance(value, bool):
         is_nan = value.is_nan() if isinstance(value, decimal.Decimal) else value != value
         return ("nan", None) if is_nan else ("number", value)
