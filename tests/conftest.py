@@ -45,3 +45,18 @@ def small_seals(monkeypatch):
     """Cross every size threshold with little data."""
     monkeypatch.setattr(upkeep, "FIRST_SEAL", 300)
     monkeypatch.setattr(upkeep, "LATER_SEALS", 60)
+
+
+@pytest.fixture(scope="session")
+def answer():
+    """A small real language model, as a function from prompt to answer."""
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    name = "google/flan-t5-small"
+    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForSeq2SeqLM.from_pretrained(name)
+
+    def generate(prompt):
+        tokens = model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=16)
+        return tokenizer.decode(tokens[0], skip_special_tokens=True)
+
+    return generate

@@ -1,0 +1,32 @@
+"""Runs benchmarks on BEIR folders, and prints a Markdown table for each. See docs/benchmarks.md."""
+
+import argparse
+import importlib
+from pathlib import Path
+
+import platformdirs
+
+from colbert_rag.simd.target import instruction_set
+from colbert_rag.threads import thread_count
+
+from .collection import Collection
+from .peers import Peers
+
+NAMES = ["main-job", "encoding", "search", "variants", "updates", "store", "adapters"]
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("names", help=f"one or more of {','.join(NAMES)}")
+parser.add_argument("folders", nargs="+", type=Path, help="BEIR folders, taken together as one collection")
+parser.add_argument("--cache", type=Path, default=platformdirs.user_cache_path("colbert-rag") / "benchmarks")
+parser.add_argument("--peer", action="append", default=[], metavar="NAME=PYTHON", help="a peer, and its Python")
+arguments = parser.parse_args()
+if unknown := set(arguments.names.split(",")) - set(NAMES):
+    parser.error(f"unknown benchmarks: {', '.join(unknown)}")
+
+arguments.cache.mkdir(parents=True, exist_ok=True)
+collection = Collection([folder.resolve() for folder in arguments.folders], arguments.cache.resolve())
+peers = Peers(dict(peer.split("=", 1) for peer in arguments.peer))
+for name in arguments.names.split(","):
+    print(f"\n| {name}: {collection.name}, {instruction_set()}, {thread_count()} threads | Measured | Target |")
+    print("|---|---|---|")
+    importlib.import_module(f"benchmarks.{name.replace('-', '_')}").run(collection, peers)

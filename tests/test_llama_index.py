@@ -1,0 +1,294 @@
+import asyncio
+import datetime
+import threading
+
+import pytest
+from llama_index.core import Document, Settings, StorageContext, VectorStoreIndex
+from llama_index.core.ingestion import IngestionPipeline
+from llama_index.core.llms import CompletionResponse, CustomLLM, LLMMetadata, MockLLM
+from llama_index.core.node_parser import SentenceSplitter
+from llama_index.core.retrievers import QueryFusionRetriever
+from llama_index.core.schema import (
+    ImageNode,
+    IndexNode,
+    MediaResource,
+    Node,
+    NodeRelationship,
+    NodeWithScore,
+    RelatedNodeInfo,
+    TextNode,
+)
+from llama_index.core.vector_stores import MetadataFilter, MetadataFilters, VectorStoreQuery
+from llama_index.core.vector_stores.types import FilterOperator, VectorStoreQueryMode
+from llama_index.core.vector_stores.utils import build_metadata_filter_fn
+from llama_index.retrievers.bm25 import BM25Retriever
+
+import llama_index_colbert
+from colbert_rag import InputError, LateInteractionIndex
+from llama_index_colbert import (
+    ColBERTDocumentStore,
+    ColBERTIndex,
+    ColBERTReranker,
+    ColBERTRetriever,
+    ColBERTVectorStore,
+    PlaceholderEmbedding,
+)
+
+from .samples import QUERY, TEXTS
+
+
+@pytest.fixture(autouse=True)
+def no_default_models(monkeypatch, encoder):
+    """Reading either default would mean OpenAI, and setting one would change the user's program."""
+    monkeypatch.delenv("IS_TESTING", raising=False)
+    for name in ("embed_model", "llm"):
+        monkeypatch.setattr(
+            type(Settings), name, property(lambda _, name=name: pytest.fail(f"Settings.{name} was read"))
+        )
+    yield
+    assert Settings._embed_model is None and Settings._llm is None
+
+
+def documents(**changes):
+    return [Document(id_=id, text=text) for id, text in (TEXTS | changes).items()]
+
+
+def nodes():
+    return [TextNode(id_=id, text=text) for id, text in TEXTS.items()]
+
+
+def sources(results):
+    return [result.node.ref_doc_id or result.node_id for result in results]
+
+
+def texts(store):
+    return sorted(node.get_content() for node in store.get_nodes())
+
+
+def test_exports():
+    names = "ColBERTDocumentStore ColBERTIndex ColBERTReranker ColBERTRetriever ColBERTVectorStore PlaceholderEmbedding"
+    assert llama_index_colbert.__all__ == names.split()
+
+
+async def test_a_query_engine_answers_from_the_retrieved_text(answer):
+    class LocalModel(CustomLLM):
+        @property
+        def metadata(self):
+            return LLMMetadata(context_window=2_048, num_output=16)
+
+        def complete(self, prompt, **_):
+            return CompletionResponse(text=answer(prompt))
+
+        def stream_complete(self, prompt, **_):
+            yield self.complete(prompt)
+
+    index = ColBERTIndex.from_documents(documents())
+    engine = index.as_query_engine(llm=LocalModel(), similarity_top_k=3, node_postprocessors=[ColBERTReranker(top_n=1)])
+    for response in (
+        engine.query("When does the night train leave?"),
+        await engine.aquery("When does the night train leave?"),
+    ):
+        assert "21:40" in str(response)
+        assert sources(response.source_nodes) == ["train"]
+
+
+def test_each_way_to_make_a_retriever_gives_the_cores_scores(tmp_path):
+    core = LateInteractionIndex()
+    core.add(TEXTS.values(), TEXTS.keys())
+    for retriever in (
+        ColBERTRetriever(core, 3),
+        ColBERTRetriever.from_nodes(nodes(), similarity_top_k=3, path=tmp_path),
+        ColBERTRetriever.from_documents(documents(), similarity_top_k=3),
+        ColBERTIndex.open(tmp_path).as_retriever(similarity_top_k=3),
+        VectorStoreIndex.from_vector_store(ColBERTVectorStore(tmp_path), PlaceholderEmbedding()).as_retriever(
+            similarity_top_k=3
+        ),
+    ):
+        results = retriever.retrieve(QUERY)
+        assert sources(results) == ["dough", "rye", "sea"]
+        assert [result.score for result in results] == pytest.approx([hit.score for hit in core.search(QUERY, 3)])
+
+
+def test_refreshing_after_reopening_duplicates_nothing(tmp_path):
+    ColBERTIndex.from_documents(documents(), path=tmp_path)
+    index, changed = ColBERTIndex.open(tmp_path), documents(sea="The tide is out.", new="A new one.")
+    assert index.refresh_ref_docs(changed) == [False, False, True, False, True]
+    index.delete_ref_doc("rye")
+    assert sorted(index.ref_doc_info) == ["dough", "new", "sea", "train"]
+    assert ColBERTIndex.open(tmp_path).refresh_ref_docs(changed) == [False, True, False, False, False]
+    index.insert(changed[0])
+    ColBERTIndex.from_documents(changed, path=tmp_path)
+    assert texts(index.vector_store) == sorted(document.text for document in changed)
+    index.delete_ref_doc("new", delete_from_docstore=True)
+    assert index.docstore.get_document_hash("new") is None
+
+
+def test_a_failed_refresh_keeps_the_old_chunks_and_is_not_recorded_as_done(tmp_path):
+    index = ColBERTIndex.from_documents(documents(), path=tmp_path)
+    unstorable = Document(id_="sea", text="The tide is out.", metadata={"reader": object()})
+    with pytest.raises(ValueError, match=r"reader|serialize"):
+        index.refresh_ref_docs([unstorable])
+    assert texts(index.vector_store) == sorted(TEXTS.values())
+    assert index.docstore.get_document_hash("sea") != unstorable.hash
+
+
+def test_nodes_come_back_whole_and_excluded_metadata_is_not_searched():
+    related = RelatedNodeInfo(node_id="source", node_type="4", metadata={"day": datetime.date(2020, 1, 2)}, hash="h")
+    originals = [
+        TextNode(
+            text="  Body {text}. ",
+            metadata={"title": "Lighthouses", "secret": "zebra", "day": datetime.date(2020, 1, 2), "doc_id": 5},
+            excluded_embed_metadata_keys=["secret"],
+            excluded_llm_metadata_keys=["title"],
+            relationships={NodeRelationship.SOURCE: related, NodeRelationship.CHILD: [related, related]},
+            start_char_idx=3,
+            end_char_idx=9,
+        ),
+        TextNode(text="title", metadata={"title": "title"}, text_template="{content} -- {metadata_str}"),
+        TextNode(text=""),
+        IndexNode(text="A summary.", index_id="elsewhere"),
+        ImageNode(text="A caption.", image_url="file:///picture.png"),
+        Node(text_resource=MediaResource(text="A resource."), metadata={"n": 1}),
+        Document(text="A whole document."),
+    ]
+    store = ColBERTVectorStore()
+    restored = store.get_nodes(store.add(originals))
+    assert restored == originals
+    assert [node.hash for node in restored] == [node.hash for node in originals]
+    searched = store.client.get(originals[0].node_id)[0].text
+    assert "Lighthouses" in searched and "zebra" not in searched
+
+
+def test_a_default_chunk_is_searched_to_its_end():
+    filler = " ".join(f"Entry {n} lists rope, tar and nails." for n in range(85))
+    index = ColBERTIndex.from_documents([Document(id_="long", text=f"{filler} {TEXTS['dough']}"), *documents()[1:]])
+    assert len(index.ref_doc_info["long"].node_ids) == 1
+    assert sources(index.as_retriever().retrieve("how long should the dough rest?"))[0] == "long"
+
+
+METADATA = {
+    "a": {"n": 1, "tags": ["x", "y"], "name": "Alpha Beta", "$odd": 1},
+    "b": {"n": 2.5, "tags": ["y"], "name": ""},
+    "c": {"n": 3, "tags": [], "name": "beta"},
+    "d": {},
+}
+TESTS = [
+    *(("n", operator, 2.5) for operator in ("==", "!=", ">", ">=", "<", "<=")),
+    *(("n", operator, [1, 3]) for operator in ("in", "nin")),
+    *(("tags", operator, ["x", "y"]) for operator in ("any", "all")),
+    *(("name", operator, "Beta") for operator in ("contains", "text_match", "text_match_insensitive")),
+    *((key, "is_empty", None) for key in ("tags", "name", "n")),
+    ("tags", "contains", "x"),
+    ("$odd", "==", 1),
+]
+
+
+def test_every_filter_matches_what_llama_indexs_own_store_matches(tiny):
+    assert {operator for _, operator, _ in TESTS} == {operator.value for operator in FilterOperator}
+    store = ColBERTVectorStore(model=tiny)
+    store.add([TextNode(id_=id, text="w1", metadata=metadata) for id, metadata in METADATA.items()])
+
+    def found(filters):
+        return sorted(store.query(VectorStoreQuery(query_str="w1", similarity_top_k=9, filters=filters)).ids)
+
+    tests = [MetadataFilter(key=key, operator=operator, value=value) for key, operator, value in TESTS]
+    groups = [[], *([test] for test in tests), *map(list, zip(tests, tests[5:], strict=False))]
+    for filters in (MetadataFilters(filters=group, condition=c) for group in groups for c in ("and", "or", "not")):
+        assert found(filters) == list(filter(build_metadata_filter_fn(METADATA.get, filters), METADATA))
+    neither = MetadataFilters(filters=[tests[0], tests[4]], condition="not")
+    assert found(MetadataFilters(filters=[neither, tests[2]])) == ["c"]
+
+
+def test_empty_ids_mean_everything_in_a_query_and_nothing_in_a_delete():
+    store = ColBERTIndex.from_documents(documents()).vector_store
+    query = {"query_str": QUERY, "similarity_top_k": 9}
+    everything = store.query(VectorStoreQuery(**query, node_ids=[], doc_ids=[]))
+    assert len(everything.ids) == 4
+    assert store.query(VectorStoreQuery(**query, node_ids=everything.ids[1:], doc_ids=["dough", "sea"])).ids == [
+        everything.ids[2]
+    ]
+    assert store.query(VectorStoreQuery(**query, doc_ids=["unknown"])).ids == []
+    store.delete_nodes([])
+    store.delete_nodes()
+    assert len(store.get_nodes()) == 4
+    store.clear()
+    assert store.get_nodes() == []
+
+
+def test_mmr_is_served_and_other_modes_are_refused():
+    index = ColBERTIndex.from_documents(documents(copy=TEXTS["dough"]))
+    diverse = index.as_retriever(vector_store_query_mode="mmr", vector_store_kwargs={"mmr_threshold": 0.6})
+    assert sources(diverse.retrieve(QUERY)) == ["dough", "rye"]
+    for mode in set(VectorStoreQueryMode) - {"default", "mmr"}:
+        with pytest.raises(InputError, match=mode.value):
+            index.as_retriever(vector_store_query_mode=mode).retrieve(QUERY)
+
+
+def test_a_storage_context_keeps_an_empty_store_persists_and_loads(tmp_path):
+    store = ColBERTVectorStore()
+    context = StorageContext.from_defaults(vector_store=store)
+    assert context.vector_store is store
+    VectorStoreIndex.from_documents(documents(), context, embed_model=PlaceholderEmbedding())
+    context.docstore.add_documents([TextNode(id_="parent", text="Not searched.")])
+    context.persist(tmp_path / "plain")
+    loaded = ColBERTIndex.load(tmp_path / "plain")
+    assert loaded.docstore.get_node("parent").text == "Not searched."
+    assert texts(ColBERTVectorStore.from_persist_dir(tmp_path / "plain")) == sorted(TEXTS.values())
+
+    ColBERTIndex.from_documents(documents()).storage_context.persist(tmp_path / "ours")
+    for index in (loaded, ColBERTIndex.load(tmp_path / "ours"), ColBERTIndex.open(tmp_path / "ours")):
+        assert not any(index.refresh_ref_docs(documents()))
+        assert sources(index.as_retriever().retrieve(QUERY)) == ["dough", "rye"]
+
+
+def test_an_ingestion_pipeline_upserts_across_restarts(tmp_path):
+    def run(batch):
+        stores = {"vector_store": ColBERTVectorStore(tmp_path), "docstore": ColBERTDocumentStore(tmp_path)}
+        pipeline = IngestionPipeline(transformations=[SentenceSplitter(), PlaceholderEmbedding()], **stores)
+        return len(pipeline.run(documents=batch))
+
+    changed = documents(sea="The tide is out.")
+    assert (run(documents()), run(changed)) == (4, 1)
+    assert texts(ColBERTVectorStore(tmp_path)) == sorted(document.text for document in changed)
+
+
+def test_an_embedding_model_is_refused_rather_than_ignored():
+    with pytest.raises(InputError, match="encodes text itself"):
+        ColBERTIndex.from_documents(documents(), embed_model="local")
+
+
+async def test_async_calls_never_touch_the_index_on_the_event_loop(monkeypatch):
+    index = ColBERTIndex.from_documents(documents())
+    store, threads = index.vector_store, set()
+    catalog = store.client._store.home.catalog
+    for owner, name in ((catalog, "read"), (catalog, "write"), (store.client.encoder._runtime.planner, "query")):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, real=real: threads.add(threading.current_thread()) or real(*a))
+    await index.ainsert(Document(id_="new", text="New."))
+    await index.aupdate_ref_doc(Document(id_="new", text="Newer."))
+    assert await index.arefresh_ref_docs(documents()) == [False] * 4
+    await index.adelete_ref_doc("new", delete_from_docstore=True)
+    await index.ainsert_nodes([TextNode(id_="node", text="A node.")])
+    await index.adelete_nodes(["node"])
+    await index.docstore.async_add_documents(nodes())
+    assert (await index.docstore.aget_node("rye")).text == TEXTS["rye"]
+    await index.docstore.adelete_document("rye")
+    results = await asyncio.gather(*(index.as_retriever().aretrieve(QUERY) for _ in range(3)))
+    assert sources(await ColBERTReranker(top_n=1).apostprocess_nodes(results[0], query_str=QUERY)) == ["dough"]
+    await store.adelete("sea")
+    assert len(await store.aget_nodes()) == 3
+    await store.aclear()
+    assert threads and threading.current_thread() not in threads
+
+
+def test_reranking_bm25_and_fusing_with_it():
+    colbert, bm25 = ColBERTRetriever.from_nodes(nodes()), BM25Retriever.from_defaults(nodes=nodes(), similarity_top_k=4)
+    reranker, unranked = ColBERTReranker(top_n=2), [NodeWithScore(node=node, score=0.0) for node in nodes()[::-1]]
+    assert reranker._encoder._runtime is colbert.index.vector_store.client.encoder._runtime
+    assert sources(reranker.postprocess_nodes(unranked, query_str=QUERY)) == ["dough", "rye"]
+    assert {item.score for item in unranked} == {0.0}
+    hybrid = QueryFusionRetriever(
+        [colbert, bm25], MockLLM(), num_queries=1, mode="reciprocal_rerank", similarity_top_k=9
+    )
+    fused = sources(hybrid.retrieve("Trieste train"))
+    assert fused[0] == "train" and len(fused) == 4
