@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from .results import Document, EncodedDocument, Explanation, Hit, IndexInfo, Match
     from .retrieval import Index
     from .shelf import Shelf
+    from .training.evidence import TrainingReport as TrainingReport
+    from .training.finetuning import finetune as finetune
 
+# Without the training names, so that a star import works without the `train` extra.
 __all__ = [
     "DEFAULT_MODEL",
     "ColBERTError",
@@ -48,6 +51,8 @@ _HOMES = {
     "Encoder": "encoder",
     "Evaluation": "evaluation",
     "evaluate": "evaluation",
+    "TrainingReport": "training.evidence",
+    "finetune": "training.finetuning",
     "Index": "retrieval",
     "LateInteractionIndex": "index",
     "Shelf": "shelf",
@@ -57,11 +62,11 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Names are imported on first use, so that the command line starts at once and search loads no trainer."""
-    if name not in __all__:
+    if name not in __dir__():
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     home = _HOMES.get(name, "errors" if name.endswith("Error") else "results")
     return getattr(importlib.import_module(f".{home}", __name__), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted({*__all__, *_HOMES})

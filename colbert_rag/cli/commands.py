@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -153,3 +154,32 @@ def evaluate(
             index, queries, qrels, split=split, run_file=run_file, **_given(measures=measure or None)
         )
     typer.echo(json.dumps(dataclasses.asdict(result)) if as_json else str(result))
+
+
+@app.command()
+def finetune(
+    triples: Annotated[Path, Argument(metavar="TRIPLES", help="A TSV, CSV or JSON Lines file, or a BEIR folder.")],
+    output: Annotated[Path, Argument(metavar="OUTPUT", help="The folder for the new checkpoint.")],
+    model: Annotated[str | None, Option(help="The checkpoint or plain encoder to start from.")] = None,
+    store: Annotated[Path | None, Option("--index", help="An index to mine negatives from, for pairs.")] = None,
+    queries: Annotated[Path | None, Option(help="Queries by id, if the triples hold ids.")] = None,
+    collection: Annotated[Path | None, Option(help="Documents by id, if the triples hold ids.")] = None,
+    teacher: Annotated[str | None, Option(help="A cross-encoder to distil.")] = None,
+    epochs: float | None = None,
+    learning_rate: float | None = None,
+    batch_size: int | None = None,
+    negatives: Annotated[int | None, Option(help="Negatives in each training row.")] = None,
+    dim: Annotated[int | None, Option(help="Dimensions, for a plain encoder.")] = None,
+    holdout: Annotated[float | None, Option(help="The share of queries kept for measuring.")] = None,
+    seed: int = 0,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a model at OUTPUT.")] = False,
+) -> None:
+    """Train a checkpoint, and show whether that helped."""
+    from ..training.finetuning import finetune
+
+    options = _given(model=model, queries=queries, collection=collection, teacher=teacher, epochs=epochs, dim=dim)
+    options |= _given(learning_rate=learning_rate, batch_size=batch_size, negatives=negatives, holdout=holdout)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The model got WORSE")  # the report says so
+        report = finetune(triples, output, index=store and _existing(store), seed=seed, overwrite=overwrite, **options)
+    typer.echo(f"{report}\nSaved to {printable(str(report.output))}")

@@ -20,24 +20,31 @@ from ..errors import ModelError
 from .tokens import Recipe
 
 _TRUSTED_MODULES = ("sentence_transformers.", "pylate.models.Dense.Dense")
-_quiet_lock = threading.RLock()
+_quiet_lock = threading.Lock()
+_quiet_users: list[None] = []
+_restorers = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
 def quiet_loading() -> Iterator[None]:
-    """Silence the loaders' reports and bars, and put their settings back afterwards."""
-    loggers = [logging.getLogger(name) for name in ("transformers", "sentence_transformers")]
+    """Silence the loaders' reports and bars. The last thread to leave puts their settings back."""
     with _quiet_lock:
-        levels = [logger.level for logger in loggers]
-        hook = transformers_logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        try:
-            yield
-        finally:
-            transformers_logging.set_tqdm_hook(hook)
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
+        if not _quiet_users:
+            for logger in map(logging.getLogger, ("transformers", "sentence_transformers")):
+                _restorers.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.ERROR)
+            hook = transformers_logging.set_tqdm_hook(
+                lambda bar, args, options: bar(*args, **options | {"disable": True})
+            )
+            _restorers.callback(transformers_logging.set_tqdm_hook, hook)
+        _quiet_users.append(None)
+    try:
+        yield
+    finally:
+        with _quiet_lock:
+            _quiet_users.pop()
+            if not _quiet_users:
+                _restorers.close()
 
 
 def _read_json(path: Path) -> Any:

@@ -65,10 +65,15 @@ def lines_of(path: Path) -> Iterator[str]:
         raise InputError(f"Could not read {path}: {getattr(error, 'strerror', None) or error}.") from error
 
 
-def read_rows(path: Path, expected: Sequence[str], headerless: Headerless | None = None) -> Iterator[Row]:
-    """The header is the first line that has one of the `expected` column names. Empty rows are passed over."""
+def read_rows(
+    path: Path, expected: Sequence[str], headerless: Headerless | None = None, arrays: bool = False
+) -> Iterator[Row]:
+    """The header is the first line that has one of the `expected` column names. Empty rows are passed over.
+
+    With `arrays`, a line of JSON may be an array, whose columns are "0", "1" and so on.
+    """
     if kind_of(path) in JSON_LINES:
-        return _json_rows(path)
+        return _json_rows(path, arrays)
     with contextlib.closing(lines_of(path)) as lines:  # type: ignore[type-var]
         filled = ((number, line) for number, line in enumerate(lines) if line.strip(SEPARATORS + ' "\r\n'))
         opening = list(itertools.islice(filled, HEADER_SEARCH))
@@ -94,7 +99,7 @@ def read_rows(path: Path, expected: Sequence[str], headerless: Headerless | None
     )
 
 
-def _json_rows(path: Path) -> Iterator[Row]:
+def _json_rows(path: Path, arrays: bool) -> Iterator[Row]:
     for number, line in enumerate(lines_of(path), 1):
         if line.strip():
             place = f"{path}, line {number}"
@@ -103,6 +108,8 @@ def _json_rows(path: Path) -> Iterator[Row]:
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", "it is nested too deeply, or holds too long a number")
                 raise InputError(f"{place}: not one JSON object on one line ({cause}).") from error
+            if arrays and isinstance(cells, list):
+                cells = {str(position): cell for position, cell in enumerate(cells)}
             if not isinstance(cells, dict):
                 raise InputError(f"{place}: each line must be a JSON object, not a {type(cells).__name__}.")
             yield Row(place, cells)

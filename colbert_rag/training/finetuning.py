@@ -1,0 +1,153 @@
+"""finetune: from a user's data to a checkpoint with evidence."""
+
+import dataclasses
+import hashlib
+import math
+import os
+import shutil
+import warnings
+from pathlib import Path
+from typing import Any
+
+from transformers import set_seed
+
+from .. import limits
+from ..encoder import DEFAULT_MODEL, DEFAULT_WINDOW, Encoder, model_name
+from ..encoding import checkpoint, hub
+from ..encoding.runtime import default_device
+from ..errors import InputError
+from ..readers.examples import Example, Texts, read_examples, text_lookup
+from ..retrieval import Index
+from . import preparing
+from .evidence import Exam, TrainingReport
+from .fitting import Schedule, fit
+from .model import Preprocessor, load_for_training
+
+PathLike = str | os.PathLike[str]
+TUNING_RATE, FRESH_RATE = 1e-5, 1e-4  # for a ColBERT checkpoint, and for a plain encoder
+EXAM_NEGATIVES = 4
+MOST_NEGATIVES = 7
+CARD = """---
+library_name: sentence-transformers
+tags: [ColBERT, multi-vector]
+---
+
+# A ColBERT checkpoint
+
+Fine-tuned from `{base}` with colbert-rag. It loads with `colbert_rag.Encoder` and with
+`sentence_transformers.MultiVectorEncoder`.
+
+```
+{report}
+```
+"""
+
+
+def finetune(
+    triples: Any,
+    output: PathLike = "colbert-finetuned",
+    model: PathLike = DEFAULT_MODEL,
+    epochs: float = 1,
+    learning_rate: float | None = None,
+    *,
+    queries: Texts = None,
+    collection: Texts = None,
+    index: Index | None = None,
+    negatives: int | None = None,
+    teacher: PathLike | None = None,
+    dim: int | None = None,
+    batch_size: int = 16,
+    holdout: float = 0.1,
+    window: int = DEFAULT_WINDOW,
+    seed: int = 0,
+    device: str | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> TrainingReport:
+    """Train, write a checkpoint to `output`, and report on held-out queries. The same call resumes a broken run.
+
+    `triples` is rows, a Hugging Face dataset, a file or a BEIR folder. With `queries` or `collection` its
+    cells are ids into them. Pairs get hard negatives from `index`. Rows with scores, or a `teacher`
+    cross-encoder, train by distillation. `dim` is for a plain encoder's new projection.
+    """
+    output, device = Path(output).expanduser().resolve(), device or default_device()
+    _require_free(output, overwrite)
+    if not (0 < epochs < math.inf and 0 < (learning_rate or 1) < math.inf and learning_rate != 0 and 0 <= holdout < 1):
+        raise InputError("epochs and learning_rate must be above 0, and holdout at least 0 and under 1.")
+    for name, value, least in (
+        ("batch_size", batch_size, 1),
+        ("window", window, 8),
+        ("dim", dim, 1),
+        ("negatives", negatives, 1),
+    ):
+        limits.require_count(least if value is None else value, name, least)
+    examples = read_examples(triples, text_lookup(queries, "queries"), text_lookup(collection, "corpus"))
+    positives = preparing.positives_by_query(examples)
+
+    set_seed(seed)
+    base = hub.complete_folder(model_name(model))
+    student = load_for_training(base, dim)
+    preprocess = Preprocessor(student, window)
+    for query in positives:
+        try:
+            preprocess.planner.query(query)
+        except InputError as error:
+            raise InputError(f"{query!r:.80}: {error}") from error
+
+    training, held_out = preparing.hold_out(examples, holdout, seed)
+    if index is not None:
+        training = preparing.with_mined_negatives(training, index, negatives or 1 + 2 * bool(teacher), progress)
+        held_out = preparing.with_mined_negatives(held_out, index, EXAM_NEGATIVES, progress)
+    rows = _rows(training, negatives, teacher is not None, batch_size, seed)
+    if teacher is not None:
+        rows = preparing.with_teacher_scores(rows, model_name(teacher), device, progress)
+
+    rate = learning_rate or (TUNING_RATE if checkpoint.is_colbert(base) else FRESH_RATE)
+    schedule, exam = Schedule(epochs, rate, batch_size, seed), Exam(held_out, training, seed)
+    plan = ascii([rows, schedule, window, checkpoint.fingerprint(student, preprocess.planner.recipe)])
+    work = output.with_name(f".{output.name}.{hashlib.sha256(plan.encode()).hexdigest()[:16]}.training")
+
+    def save_and_measure(name: str) -> dict[str, float]:
+        student[0].document_length = preprocess.window
+        with checkpoint.quiet_loading():
+            student.save(str(work / name), create_model_card=False)
+        return exam.take(Encoder(work / name, device, window=preprocess.window, progress=progress))
+
+    before = save_and_measure("before")
+    losses = fit(student, preprocess, rows, positives, schedule, device, work, progress)
+    report = TrainingReport(work, before, save_and_measure("after"), len(exam.judgements), len(exam.documents), losses)
+    origin = base.name if Path(model).is_dir() else model  # a local path is no one else's business
+    (work / "after" / "README.md").write_text(CARD.format(base=origin, report=report), encoding="utf-8")
+
+    _require_free(output, overwrite)
+    if output.exists():
+        output.rename(work / "replaced")
+    (work / "after").rename(output)
+    shutil.rmtree(work, ignore_errors=True)
+    if report.got_worse:
+        warnings.warn(report.verdict, stacklevel=2)
+    return dataclasses.replace(report, output=output)
+
+
+def _require_free(output: Path, overwrite: bool) -> None:
+    if output.is_file() or (output.is_dir() and any(output.iterdir())):
+        if not (output / "config.json").is_file():
+            raise InputError(f"{output} already holds something that is not a model. Choose another output.")
+        if not overwrite:
+            raise InputError(f"{output} already holds a model. Choose another output, or ask to overwrite it.")
+
+
+def _rows(
+    examples: list[Example], negatives: int | None, has_teacher: bool, batch_size: int, seed: int
+) -> list[Example]:
+    scored = {example.scores is not None for example in examples}
+    if has_teacher:
+        examples = [example._replace(scores=None) for example in examples]
+    elif len(scored) > 1:
+        raise InputError("Some rows have scores and some have none. Give them to all, or name a teacher.")
+    counts = sorted(len(example.negatives) for example in examples)
+    width = min(negatives or MOST_NEGATIVES, max(counts[len(counts) // 2], negatives or 1)) if counts[-1] else 0
+    in_batch = min(batch_size, len({example.positive for example in examples})) > 1
+    if not width and (has_teacher or True in scored or not in_batch):
+        raise InputError("These pairs need negatives. Give triples, or an index to mine them from.")
+    return preparing.equal_rows(examples, width, seed)

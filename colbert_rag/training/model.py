@@ -1,0 +1,72 @@
+"""The model to train, and its input, which is tokenised by the very code that indexing uses."""
+
+import string
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from sentence_transformers import MultiVectorEncoder
+from sentence_transformers.base.modules import Dense, Normalize
+from sentence_transformers.multi_vector_encoder.modules import MultiVectorMask
+
+from ..encoding import checkpoint
+from ..encoding.tokens import TokenPlanner
+from ..errors import InputError
+
+DEFAULT_DIM = 128
+QUERY_LENGTH = 32
+MARKERS = {"query": "[unused0]", "document": "[unused1]"}
+
+
+def load_for_training(folder: Path, dim: int | None) -> MultiVectorEncoder:
+    """A ColBERT checkpoint as it is, or a plain encoder given the paper's recipe and a new projection."""
+    model = checkpoint.load_model(folder)
+    if checkpoint.is_colbert(folder):
+        if dim not in (None, model.get_embedding_dimension()):
+            raise InputError(
+                f"This checkpoint makes {model.get_embedding_dimension()} dimensions. dim is for plain encoders."
+            )
+        return model
+    transformer, tokenizer = model[0], model.tokenizer
+    # Only tokens that the model already has serve as markers.
+    markers = (
+        MARKERS if set(MARKERS.values()) <= tokenizer.get_vocab().keys() else {task: f"{task}:" for task in MARKERS}
+    )
+    if markers is MARKERS:
+        tokenizer.add_tokens(list(MARKERS.values()), special_tokens=True)
+    if tokenizer.mask_token:
+        transformer.query_expansion = {"strategy": "min", "attend": False, "length": QUERY_LENGTH}
+    hidden = transformer.get_embedding_dimension()
+    on_tokens = {"module_input_name": "token_embeddings"}
+    projection = Dense(hidden, dim or DEFAULT_DIM, bias=False, activation_function=torch.nn.Identity(), **on_tokens)
+    torch.nn.init.orthogonal_(projection.linear.weight)  # keeps the most of what the encoder already knows
+    modules = [
+        transformer,
+        projection,
+        MultiVectorMask(skiplist_words=list(string.punctuation)),
+        Normalize(**on_tokens),
+    ]
+    prompts = {task: f"{marker} " for task, marker in markers.items()}
+    return MultiVectorEncoder(modules=modules, prompts=prompts, device="cpu", local_files_only=True)
+
+
+class Preprocessor:
+    """Takes the place of the model's own, which cuts long queries. A document is trained on its first window."""
+
+    def __init__(self, model: MultiVectorEncoder, window: int) -> None:
+        self.planner = TokenPlanner(model.tokenizer.backend_tokenizer.to_str(), checkpoint.read_recipe(model))
+        self.window = min(window, self.planner.recipe.positions)
+        self._padding_id = model.tokenizer.pad_token_id or 0
+
+    def __call__(self, texts: Sequence[str], task: str, prompt: None = None) -> dict[str, Any]:
+        plan = self.planner.query if task == "query" else lambda text: self.planner.windows(text, self.window)[0]
+        inputs = [plan(text) for text in texts]
+        rows = [torch.from_numpy(item.ids).long() for item in inputs]
+        ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=self._padding_id)
+        positions = torch.arange(ids.shape[1])
+        attended = positions < torch.tensor([[item.attended] for item in inputs])
+        features = {"input_ids": ids, "attention_mask": attended.long()}
+        if task == "query":
+            features["query_expansion_positions"] = ~attended & (positions < torch.tensor([[len(r)] for r in rows]))
+        return features

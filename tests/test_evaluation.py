@@ -1,0 +1,47 @@
+import json
+
+import ir_measures
+import pytest
+
+from colbert_rag import InputError, LateInteractionIndex, evaluate
+
+from .samples import QUERY, TEXTS
+
+QUERIES = {"1": QUERY, "2": "night train", "unjudged": "anything"}
+QRELS = {"1": {"rye": 1, "sea": 0}, "2": {"train": 2}}
+
+
+@pytest.fixture(scope="module")
+def index(encoder):
+    index = LateInteractionIndex(encoder)
+    index.add(TEXTS.values(), TEXTS.keys())
+    return index
+
+
+def test_measures_and_the_run_file(index, tmp_path):
+    result = evaluate(index, QUERIES, QRELS, run_file=tmp_path / "run")
+    assert dict(result) == pytest.approx({"nDCG@10": (0.6309 + 1) / 2, "RR@10": 0.75, "R@100": 1, "AP": 0.75}, abs=1e-4)
+    assert (result["MRR@10"], result["MAP"], result.queries, result.exact_share) == (0.75, 0.75, 2, 1)
+    assert "nonsense" not in result
+    run = ir_measures.read_trec_run(str(tmp_path / "run"))
+    assert ir_measures.calc_aggregate([ir_measures.AP], QRELS, run)[ir_measures.AP] == 0.75
+
+
+def test_beir_folders_and_trec_files_give_the_same(index, tmp_path):
+    (tmp_path / "qrels").mkdir()
+    (tmp_path / "queries.jsonl").write_text("\n".join(json.dumps({"_id": id, "text": t}) for id, t in QUERIES.items()))
+    (tmp_path / "qrels" / "test.tsv").write_text("query-id\tcorpus-id\tscore\n1\trye\t1\n1\tsea\t0\n2\ttrain\t2\n")
+    (tmp_path / "queries.tsv").write_text(f"1\t{QUERY}\n2\tnight train\n")
+    (tmp_path / "trec.txt").write_text("1 0 rye 1\n1  Q0\tsea 0\n\n2 0 train 2\n")
+    expected = evaluate(index, QUERIES, QRELS)
+    assert evaluate(index, tmp_path) == evaluate(index, tmp_path / "queries.tsv", tmp_path / "trec.txt") == expected
+
+
+def test_mismatched_ids_are_not_reported_as_a_low_score(index):
+    with pytest.raises(InputError, match="relevant documents is in the index"):
+        evaluate(index, QUERIES, {"1": {"RYE": 1}})
+    with pytest.raises(InputError, match="No query has judgements"):
+        evaluate(index, QUERIES, {"q1": {"rye": 1}})
+    with pytest.raises(InputError, match="not a measure"):
+        evaluate(index, QUERIES, QRELS, measures=["best"])
+    assert "not in the index: 1" in str(evaluate(index, QUERIES, {"1": {"rye": 1, "absent": 1}}))

@@ -1,0 +1,183 @@
+import itertools
+import json
+import random
+import sys
+
+import numpy as np
+import pytest
+import torch
+from datasets import Dataset
+from sentence_transformers import MultiVectorEncoder
+
+from colbert_rag import Encoder, InputError, LateInteractionIndex, finetune
+from colbert_rag.readers.examples import Example, read_examples, text_lookup
+from colbert_rag.training import fitting, preparing
+from colbert_rag.training.model import Preprocessor, load_for_training
+
+from . import tiny_models
+from .samples import TEXTS, words
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model got WORSE")
+FEW = [(f"w{n}", words(8, n), words(8, 10 + n)) for n in range(3)]
+
+
+def translations(count):
+    """Queries name their document's words in a code that only training can teach: word n for word n + 100."""
+    chance, triples = random.Random(0), []
+    for _ in range(count):
+        positive, negative = (chance.sample(range(20), 3) for _ in range(2))
+        if set(positive) != set(negative):
+            query = " ".join(f"w{n + 100}" for n in positive)
+            triples.append((query, *(" ".join(f"w{n}" for n in sorted(text)) for text in (positive, negative))))
+    return triples
+
+
+def test_training_a_plain_encoder_improves_held_out_ranking(tmp_path, capfd):
+    base = tiny_models.save_plain(tmp_path / "base")
+    capfd.readouterr()
+    report = finetune(translations(600), tmp_path / "out", base, epochs=4, learning_rate=3e-3, dim=48, progress=False)
+    assert capfd.readouterr() == ("", "")
+    assert report.after["nDCG@10"] > report.before["nDCG@10"] + 0.3
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["base", "out"]
+    assert "w100" not in (report.output / "README.md").read_text()
+
+    ours, theirs = Encoder(report.output, precision="float32"), MultiVectorEncoder(str(report.output), device="cpu")
+    assert (ours.dim, ours.query_tokens("w1")[:3]) == (48, ["[CLS]", "[unused0]", "w1"])
+    np.testing.assert_allclose(ours.encode_queries("w1 w2")[0], theirs.encode_query(["w1 w2"])[0], atol=1e-5)
+    np.testing.assert_allclose(ours.encode_documents("w1, w2")[0], theirs.encode_document(["w1, w2"])[0], atol=1e-5)
+
+
+def test_swapped_labels_are_flagged(tiny_folder, tmp_path):
+    texts = [words(12, seed) for seed in range(300)]
+    swapped = [(" ".join(text.split()[:5]), other, text) for text, other in itertools.pairwise(texts)]
+    with pytest.warns(UserWarning, match="got WORSE"):
+        report = finetune(swapped, tmp_path / "out", tiny_folder, epochs=3, learning_rate=1e-2)
+    assert report.got_worse
+    assert all(word in str(report) for word in ("before", "after", "nDCG@10", "WORSE"))
+
+
+def test_three_triples_take_a_step_and_never_overwrite_unasked(tiny, tiny_folder, tmp_path):
+    output = tmp_path / "out"
+    assert len(finetune(FEW, output, tiny_folder, batch_size=32).losses) == 1
+    first = Encoder(output).fingerprint
+    assert first != tiny.fingerprint
+    with pytest.raises(InputError, match="already holds a model"):
+        finetune(FEW, output, tiny_folder)
+    with pytest.raises(InputError, match="not a model"):
+        finetune(FEW, tmp_path, tiny_folder, overwrite=True)
+    finetune(FEW, output, output, overwrite=True)
+    assert Encoder(output).fingerprint != first
+
+
+def test_an_interrupted_run_resumes_to_the_same_model(tiny_folder, tmp_path, monkeypatch):
+    def run(name):
+        return finetune(translations(40), tmp_path / name, tiny_folder, batch_size=6, seed=3)
+
+    whole, steps, forward = run("whole"), [], fitting.OwnPositivesMaskedLoss.forward
+
+    def interrupt_the_fourth(*arguments):
+        steps.append(None)
+        if len(steps) == 4:
+            raise KeyboardInterrupt
+        return forward(*arguments)
+
+    monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(fitting.OwnPositivesMaskedLoss, "forward", interrupt_the_fourth)
+    with pytest.raises(KeyboardInterrupt):
+        run("resumed")
+    assert not (tmp_path / "resumed").exists()
+    assert run("resumed").losses == pytest.approx(whole.losses, abs=1e-3)
+    assert len(steps) == len(whole.losses) + 1
+
+
+def test_distillation_from_scores_and_from_a_teacher_sends_nothing_out(tiny, tiny_folder, tmp_path):
+    from transformers import BertForSequenceClassification
+
+    config = tiny_models.bert().config
+    config.num_labels = 1
+    BertForSequenceClassification(config).save_pretrained(tmp_path / "teacher")
+    tiny_models.tokenizer().save_pretrained(tmp_path / "teacher")
+    connections, watching = [], [True]
+    outward = ("socket.connect", "socket.getaddrinfo", "socket.sendto")
+    sys.addaudithook(lambda event, _: watching and event in outward and connections.append(event))
+
+    scored = [{"query": q, "positive": p, "negatives": [n], "scores": [9, -9]} for q, p, n in translations(100)]
+    losses = finetune(Dataset.from_list(scored), tmp_path / "a", tiny_folder, epochs=6, learning_rate=3e-3).losses
+    assert np.mean(losses[-5:]) < 0.8 * np.mean(losses[:5])
+    index = LateInteractionIndex(tiny)
+    index.add([words(8, seed) for seed in range(20)])
+    pairs = [triple[:2] for triple in FEW]
+    assert finetune(pairs, tmp_path / "b", tiny_folder, index=index, teacher=tmp_path / "teacher").losses[0] > 0
+    watching.clear()
+    assert connections == []
+    with pytest.raises(InputError, match="not a cross-encoder"):
+        finetune(FEW, tmp_path / "c", tiny_folder, teacher=tiny_folder)
+    with pytest.raises(InputError, match="need negatives"):
+        finetune(pairs, tmp_path / "c", tiny_folder, teacher=tmp_path / "teacher")
+
+
+def test_mining_never_chooses_a_positive_or_a_copy_of_one(encoder):
+    index, dough = LateInteractionIndex(encoder), TEXTS["dough"]
+    index.add([*TEXTS.values(), dough.upper(), f"Tip: {dough} Then bake.", dough[:45]])
+    pairs = [Example("bread dough", dough), Example("bread dough", TEXTS["rye"])]
+    mined = preparing.with_mined_negatives(pairs, index, 5, progress=False)
+    assert [set(example.negatives) for example in mined] == [{TEXTS["sea"], TEXTS["train"]}] * 2
+
+
+def test_a_querys_other_positives_are_not_its_in_batch_negatives(tiny_folder):
+    rows = [Example("w1", "w2", ("w9",)), Example("w1", "w3", ("w8",)), Example("w4", "w5", ("w2",))]
+    model = load_for_training(tiny_folder, None).eval()
+    loss, preprocess = (
+        fitting.OwnPositivesMaskedLoss(model, rows, preparing.positives_by_query(rows)),
+        Preprocessor(model, 300),
+    )
+    columns = [[row.query for row in rows], [row.positive for row in rows], [row.negatives[0] for row in rows]]
+    found = loss([preprocess(texts, "document" if n else "query") for n, texts in enumerate(columns)], torch.arange(3))
+
+    reference, expected = Encoder(tiny_folder, precision="float32"), []
+    for row, rivals in zip(rows, ["w9 w8 w5", "w9 w8 w5", "w2 w9 w3 w8 w2"], strict=True):
+        scores = {hit.id: hit.score for hit in reference.rerank(row.query, [row.positive, *rivals.split()])}
+        expected.append(np.logaddexp.reduce(list(scores.values())) - scores["0"])
+    assert found.item() == pytest.approx(np.mean(expected), abs=1e-3)
+
+
+def test_training_and_indexing_make_the_same_vectors(tiny_folder):
+    model, reference = load_for_training(tiny_folder, None).eval(), Encoder(tiny_folder, precision="float32")
+    texts = ["w1, w2!", words(60), words(400)]
+    for task, expected in (
+        ("query", reference.encode_queries(texts)),
+        ("document", [d.windows[0] for d in reference.encode_documents(texts)]),
+    ):
+        with torch.no_grad():
+            output = model(Preprocessor(model, 300)(texts, task), task=task)
+        for vectors, mask, wanted in zip(output["token_embeddings"], output["attention_mask"], expected, strict=True):
+            np.testing.assert_allclose(vectors[mask.bool()], wanted, atol=1e-4)
+
+
+def test_every_form_of_the_data_reads_alike(tmp_path):
+    expected = [Example("a query", "a positive", ("first negative", "second, negative"))]
+    files = {
+        "plain.tsv": "a query\ta positive\tfirst negative\tsecond, negative\n",
+        "header.csv": "\ufeffMy triples\r\n\r\nQuery;Positive;Negative 1;Negative 2\r\n"
+        'a query;a positive;first negative;"second, negative"\r\n',
+        "objects.jsonl": json.dumps({"anchor": "a query", "pos": ["a positive"], "neg": expected[0].negatives}),
+        "arrays.jsonl": json.dumps(["a query", "a positive", *expected[0].negatives]),
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(content, encoding="utf-8", newline="")
+        assert read_examples(tmp_path / name) == expected
+    assert read_examples(iter([("a query", "a positive", list(expected[0].negatives))])) == expected
+    (tmp_path / "ids.tsv").write_text("1\t007\t7\t8\n")
+    (tmp_path / "collection.tsv").write_text("007\ta positive\n7\tfirst negative\n8\tsecond, negative\n")
+    lookups = text_lookup({1: "a query"}, "queries"), text_lookup(tmp_path / "collection.tsv", "corpus")
+    assert read_examples(tmp_path / "ids.tsv", *lookups) == expected
+    with pytest.raises(InputError, match="look like ids"):
+        read_examples(tmp_path / "ids.tsv")
+
+
+def test_bad_rows_are_all_reported_by_line_before_any_model_loads(tmp_path):
+    (tmp_path / "bad.csv").write_text("query,positive,negative\nq,p,n\n,p,n\nq,same,same\n")
+    with pytest.raises(InputError, match=r"line 3: the query must be text.*\n.*line 4: a negative is the same"):
+        finetune(tmp_path / "bad.csv", tmp_path / "out", tmp_path / "no model")
+    with pytest.raises(InputError, match="no triples"):
+        finetune([], tmp_path / "out", tmp_path / "no model")
