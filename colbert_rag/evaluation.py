@@ -115,7 +115,7 @@ def load_queries(
 def measure_run(run: Run, judgements: Judgements, measures: Sequence[str] = MEASURES) -> dict[str, float]:
     parsed = [_parse(name) for name in measures]
     means = ir_measures.calc_aggregate(parsed, judgements, run)
-    return {str(measure): float(means[measure]) for measure in parsed}  # type: ignore[index]
+    return {str(measure): float(means[measure]) for measure in parsed}
 
 
 def _parse(name: str) -> "ir_measures.Measure":

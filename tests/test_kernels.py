@@ -1,5 +1,7 @@
 import json
 import os
+import platform
+import re
 import shutil
 
 import numpy as np
@@ -18,6 +20,13 @@ TARGETS = {
     "avx2": ("haswell", "+avx2,+fma", "+avx2"),
     "generic": ("generic", "", ""),
 }
+# For a CPU without VNNI: the target's own register blocking, with its one instruction spelt out.
+STAND_IN = """
+import colbert_rag.simd.target
+colbert_rag.simd.target.instruction_set = lambda: {!r}
+from colbert_rag.simd import tile
+tile._add_vnni_products = tile._add_portable_products
+"""
 SHAPES = [(1, 4), (7, 2), (48, 4), (96, 2), (128, 4), (130, 2)]
 
 
@@ -37,8 +46,8 @@ def environment(target, cache):
     return os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(cache)}
 
 
-def results(folders, **options):
-    code = "import sys; from tests.kernel_results import main; main(sys.argv[1:])"
+def results(folders, preamble="", **options):
+    code = preamble + "import sys; from tests.kernel_results import main; main(sys.argv[1:])"
     return json.loads(run_python(code, *folders, **options).stdout)
 
 
@@ -49,11 +58,26 @@ def native(folders):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_target_gives_the_same_results(target, folders, native, tmp_path):
-    if TARGETS[target][2] not in ["", *get_host_cpu_features().split(",")]:
-        pytest.skip(f"this CPU cannot run {target}")
-    found = results(folders, env=environment(target, tmp_path))
+    if TARGETS[target][2] in ["", *get_host_cpu_features().split(",")]:
+        found = results(folders, env=environment(target, tmp_path))
+    elif target == "avx2":
+        pytest.skip("this CPU cannot run AVX2")
+    else:
+        found = results(folders, STAND_IN.format(target), env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)})
     assert (found["target"], found["exact_products"], found["digest"]) == (target, True, native["digest"])
     assert found["pending"] == pytest.approx(native["pending"], abs=1e-4)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="compiles for x86")
+@pytest.mark.parametrize(("target", "registers"), [("avx512", "zmm"), ("avxvnni", "ymm")])
+def test_the_vnni_targets_compile_to_their_instruction(target, registers, tmp_path):
+    code = """
+        import numba
+        from tests.kernel_results import worst_case
+        worst_case.compile((numba.f4[:, ::1], numba.u1[:, ::1], numba.i1[:, :, :, ::1], numba.i4[:, ::1]))
+        print(*worst_case.inspect_asm().values())
+    """
+    assert re.search(rf"vpdpbusd.*%{registers}", run_python(code, env=environment(target, tmp_path)).stdout)
 
 
 @pytest.mark.parametrize(("dim", "bits"), SHAPES[2:])

@@ -181,5 +181,7 @@ def finetune(
     options |= _given(learning_rate=learning_rate, batch_size=batch_size, negatives=negatives, holdout=holdout)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The model got WORSE")  # the report says so
-        report = finetune(triples, output, index=store and _existing(store), seed=seed, overwrite=overwrite, **options)
+        report = finetune(
+            triples, output, index=_existing(store) if store else None, seed=seed, overwrite=overwrite, **options
+        )
     typer.echo(f"{report}\nSaved to {printable(str(report.output))}")

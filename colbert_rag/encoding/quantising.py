@@ -98,7 +98,7 @@ def _quantise_linear(weight: torch.Tensor, bias: torch.Tensor, inputs: torch.Ten
     spread = spread.clamp(min=spread.median().item() + 1e-6)  # a channel quiet in the sample may yet fire
     smoothing = spread**SMOOTHING / weight.abs().amax(0).clamp(min=1e-4) ** (1 - SMOOTHING)
     smoothed = (weight * smoothing).contiguous().numpy()
-    panels, outputs = empty_panels(*smoothed.shape, np.int8), np.empty((3, len(weight)), np.float32)
+    panels, outputs = empty_panels(len(weight), weight.shape[1], np.int8), np.empty((3, len(weight)), np.float32)
     # The bound costs a little fidelity, and only AVX2 needs it.
     _quantise_weights(smoothed, LARGEST_BYTE if instruction_set() == "avx2" else 1, panels, outputs)
     outputs[2] = (bias + weight @ centre).numpy()

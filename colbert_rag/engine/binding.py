@@ -26,7 +26,9 @@ def new_settings(model: Model, bits: int | None, pool_factor: int | None) -> Set
     settings = Settings(int(bits or 4), pool_factor)
     if isinstance(model, Encoder):
         return settings._replace(model=model.model, revision=model.revision, window=model.window)
-    return settings._replace(model=DEFAULT_MODEL if model is Recorded.MODEL else model and model_name(model))
+    if model is None:
+        return settings
+    return settings._replace(model=DEFAULT_MODEL if model is Recorded.MODEL else model_name(model))
 
 
 def require_settings(recorded: Settings, **asked: int | None) -> None:

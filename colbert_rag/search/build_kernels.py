@@ -139,7 +139,7 @@ def compress(
         best_fit, best_scale, best_weight = -1.0, 0.0, 0
         for attempt in range(STEP_TRIALS):
             step = max(spread * unit * (0.88 + 0.12 * attempt), along * (1 << WEIGHT_BITS) / LARGEST_WEIGHT, 1e-20)
-            weight = min(int32(along / step * (1 << WEIGHT_BITS) + 0.5), LARGEST_WEIGHT)
+            weight = min(int(along / step * (1 << WEIGHT_BITS) + 0.5), LARGEST_WEIGHT)
             for i in range(0, depth, LANES):
                 base = _signed(predicted(centroid, i, weight, bits))
                 wanted = (load(target, i) * (1 / step) - base) * (1 / stride) + 0.5

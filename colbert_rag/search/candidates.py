@@ -74,7 +74,7 @@ def shortlist(
     best = _leading(packed.score_places(query, places[: ends[-1]], ends), packed.keys[rows], plan.finalists, documents)
     # If many of the best came from far down the estimates, more probably lie beyond them.
     from_far_down = np.count_nonzero(estimates[kept[best[:k]]] < estimates[by_estimate[len(kept) // 2]])
-    return np.sort(rows[best]), from_far_down <= k // 10
+    return np.sort(rows[best]), bool(from_far_down <= k // 10)
 
 
 def _probe(packed: PackedWindows, query: Query, plan: Plan) -> kernels.Probe:

@@ -19,7 +19,7 @@ from .target import instruction_set, routine
 ROWS = 8
 TILE = ROWS * LANES
 WORD = 4
-# AVX2 has no byte dot product. It is half as fast again when it sums this many words in 16 bits
+# AVX2 has no byte dot product. It is a quarter faster when it sums this many words in 16 bits
 # before widening, so byte rows are whole runs long, and `quantise_column` keeps the sums in range.
 RUN = 8
 # Bytes prefetched per word: four tiles, which is one query, fetch one whole panel between them.
@@ -38,7 +38,7 @@ def quantise_column(
     The scale is coarse enough that AVX2 cannot overflow on rows of bytes up to `largest_row_byte`.
     """
     room = 32_767 // largest_row_byte - RUN  # rounding adds up to a half to each of a sum's 2 * RUN terms
-    scale = 1e-30
+    scale: Any = 1e-30
     for start in range(0, depth, RUN * WORD):
         for half in range(start, start + WORD, 2):  # a 16-bit sum takes the same half of each word in a run
             signed = size = peak = np.float32(0)
@@ -50,7 +50,7 @@ def quantise_column(
     out, inverse = at(panels, column // LANES * LANES * depth + column % LANES * WORD), 1 / scale
     whole_sum, product = 0, 0.0
     for i in range(depth):
-        whole = np.int64(np.rint(values[i] * inverse))
+        whole = int(np.rint(values[i] * inverse))
         out[(i >> 2) * LANES * WORD + (i & 3)] = whole
         whole_sum += whole
         product += whole * values[i]
@@ -67,7 +67,7 @@ def empty_panels(columns: int, depth: int, dtype: Any) -> np.ndarray:
 
 def pack_columns(matrix: np.ndarray) -> np.ndarray:
     """Float32 (columns, depth) as panels."""
-    panels = empty_panels(*matrix.shape, np.float32)
+    panels = empty_panels(len(matrix), matrix.shape[1], np.float32)
     for panel, start in zip(panels, range(0, len(matrix), LANES), strict=True):
         block = matrix[start : start + LANES]
         panel[:, : len(block), 0] = block.T
@@ -82,10 +82,11 @@ def _add_float_products(builder: Any, sums: Any, row: Any, columns: Any) -> Any:
     return call_llvm(builder, f"llvm.fmuladd.v{sums.type.count}f32", sums.type, [row, columns, sums])
 
 
-def _add_byte_products(builder: Any, sums: Any, row: Any, columns: Any) -> Any:
-    if instruction_set() != "generic":
-        name = f"llvm.x86.avx512.vpdpbusd.{sums.type.count * 32}"
-        return call_llvm(builder, name, sums.type, [sums, row, columns])
+def _add_vnni_products(builder: Any, sums: Any, row: Any, columns: Any) -> Any:
+    return call_llvm(builder, f"llvm.x86.avx512.vpdpbusd.{sums.type.count * 32}", sums.type, [sums, row, columns])
+
+
+def _add_portable_products(builder: Any, sums: Any, row: Any, columns: Any) -> Any:
     wide = ir.VectorType(I32, sums.type.count * WORD)
     row, columns = _as_bytes(builder, row, columns)
     products = builder.mul(builder.zext(row, wide), builder.sext(columns, wide))
@@ -110,7 +111,10 @@ def multiply_tile(
     """
     is_float = rows.dtype == types.float32
     in_runs = not is_float and instruction_set() == "avx2"
-    add_products = _add_float_products if is_float else _add_short_products if in_runs else _add_byte_products
+    for_bytes = {"avx2": _add_short_products, "generic": _add_portable_products}.get(
+        instruction_set(), _add_vnni_products
+    )
+    add_products = _add_float_products if is_float else for_bytes
     width, block_rows, block_registers = _BLOCKING[instruction_set()]
     registers = LANES // width
     word = ir.FloatType() if is_float else I32

@@ -17,6 +17,7 @@ _OPERATORS = (
     *("$substring", "$isubstring", "$exists", "$empty", "$not"),
 )
 ORDERED_KINDS = ("number", "str", "date", "datetime", "aware datetime", "time", "aware time", "timedelta")
+_BLANKS: list[Any] = [None, "", [], set(), {}]
 Typed = tuple[str, Hashable]
 
 
@@ -117,7 +118,7 @@ def _test(key: str, operator: str, operand: Any) -> Condition:
     if operator in ("$exists", "$empty"):
         require(isinstance(operand, bool), "True or False")
         exists = Test(key, "$exists", None)
-        blank = Test(key, "$in", [typed(value) for value in (None, "", [], set(), {})])
+        blank = Test(key, "$in", list(map(typed, _BLANKS)))
         return negated_if(
             not operand, exists if operator == "$exists" else Group("$or", [Group("$not", [exists]), blank])
         )

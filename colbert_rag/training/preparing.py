@@ -90,7 +90,7 @@ def with_teacher_scores(rows: list[Example], teacher: str, device: str, progress
     if model.num_labels != 1 or not any(name.endswith(("Classification", "CausalLM")) for name in architectures):
         raise InputError(f"The teacher {teacher!r} is not a cross-encoder that gives one relevance score.")
     pairs = list(dict.fromkeys((row.query, text) for row in rows for text in (row.positive, *row.negatives)))
-    scores = {}
+    scores: dict[tuple[str, str], float] = {}
     with progress_bar("Asking the teacher", len(pairs), "pairs", progress) as bar:
         for span in slices(len(pairs), 512):
             logits = model.predict(pairs[span], activation_fn=torch.nn.Identity(), show_progress_bar=False)

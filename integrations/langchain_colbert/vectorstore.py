@@ -126,5 +126,5 @@ class ColBERTVectorStore(VectorStore):
         self, query: str, k: int, filter: Filter = None, score_threshold: float = 0.0, **options: Any
     ) -> list[Hit]:
         options.pop("verbose", None)  # LangChain's own, which its retriever passes on
-        hits = self.index.search(query, k, **({"where": filter} if filter is not None else {}), **options)
+        hits = self.index.search(query, k, where=filter, **options)
         return [hit for hit in hits if hit.relevance >= score_threshold]

@@ -91,7 +91,8 @@ class ColBERTIndex(VectorStoreIndex):
     def as_retriever(self, **options: Any) -> BaseRetriever:
         from .retriever import ColBERTRetriever  # which imports this module
 
-        options = {"callback_manager": self._callback_manager, "object_map": self._object_map} | options
+        options.setdefault("callback_manager", self._callback_manager)
+        options.setdefault("object_map", self._object_map)
         return ColBERTRetriever(self, **options)
 
     def insert(self, document: Document, **insert_kwargs: Any) -> None:

@@ -19,7 +19,8 @@ class ColBERTReranker(BaseNodePostprocessor):
 
     def __init__(self, model: Any = DEFAULT_MODEL, top_n: int | None = 4, **fields: Any) -> None:
         encoder = model if isinstance(model, Encoder) else Encoder(model)
-        super().__init__(**fields | {"model": encoder.model, "top_n": top_n})
+        fields.update(model=encoder.model, top_n=top_n)
+        super().__init__(**fields)
         self._encoder = encoder
 
     @classmethod
