@@ -43,6 +43,16 @@ def several(items: Any, name: str) -> Iterable[Any]:
     return items
 
 
+def size_of(items: Any) -> int | None:
+    """How many items a collection holds. None for a stream, even one that a progress bar has given a length."""
+    if type(items).__module__.startswith("tqdm"):
+        items = items.iterable
+    try:
+        return 1 if isinstance(items, str) else len(items)
+    except TypeError:
+        return None
+
+
 def as_matrix(vectors: Any, subject: str, most: int, dim: int | None) -> np.ndarray:
     """Finite real numbers, (vectors, dim). Their type is kept, since a float32 copy of a corpus is large."""
     if hasattr(vectors, "detach"):

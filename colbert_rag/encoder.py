@@ -49,8 +49,12 @@ class Encoder:
         self.revision = None if Path(self.model).is_dir() else self._runtime.folder.name
         planner = self._runtime.planner
         positions = planner.recipe.positions
-        self.window = min(DEFAULT_WINDOW, positions) if window is None else window
-        if limits.require_count(self.window, "window", planner.marker_count() + 1) > positions:
+        self.window = (
+            min(DEFAULT_WINDOW, positions)
+            if window is None
+            else limits.require_count(window, "window", planner.marker_count() + 1)
+        )
+        if self.window > positions:
             raise InputError(f"window={window} is longer than the {positions} positions that {self.model} reads.")
 
     @property

@@ -1,6 +1,5 @@
 """LateInteractionIndex: documents, metadata and token vectors, kept in step in one folder."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,12 +12,14 @@ from .encoder import Encoder
 from .engine import adding, entries, reading, upkeep, verification, writing
 from .engine.binding import Binding, Model, Recorded, new_settings, require_match, require_settings
 from .engine.store import Store, temporary_catalog
-from .errors import IncompatibleError, InputError
+from .errors import InputError
 from .results import Document, Explanation, Hit, IndexInfo
 from .retrieval import Ids, Index, Metadatas, Where, parse_where
 from .shelf import Shelf
 from .storage.catalog import Catalog
+from .storage.filters import tested_keys
 from .storage.state import State
+from .threads import slices
 
 PathLike = str | os.PathLike[str]
 TIMEOUT = 60.0
@@ -130,7 +131,7 @@ class LateInteractionIndex(Index):
     def delete(self, ids: Ids | None = None, where: Where = None) -> int:
         """Delete the documents with those ids that pass `where`, and count them. With neither, delete nothing."""
         chosen, condition = None if ids is None else as_ids(ids), parse_where(where)
-        if chosen is None and condition is None:
+        if chosen is None and not (condition and tested_keys(condition)):
             return 0
         home = self._store.writable()
         with home.catalog.write() as tables:
@@ -211,21 +212,11 @@ class LateInteractionIndex(Index):
         return self._state().documents
 
     def __iter__(self) -> Iterator[Document]:
-        """The documents present at the start, oldest first. No lock is held between them, so the loop may write."""
-        start, after = self._state(), 0
-        origin = self._store.home
-        while True:
-            home = self._store.home
-            with home.catalog.read() as tables:
-                if home is not origin:  # the private copy of a loaded index keeps its keys
-                    origin, start = home, start._replace(epoch=tables.state.epoch)
-                if tables.state.epoch != start.epoch:
-                    raise IncompatibleError("The whole index was replaced during the iteration.")
-                rows = list(itertools.islice(tables.documents_between(after, start.next_key), PAGE))
-            if not rows:
-                return
-            after = rows[-1].key
-            yield from map(reading.as_document, rows)
+        """The documents present at the start, oldest first, less any deleted since. The loop may write."""
+        with self._store.home.catalog.read() as tables:
+            ids = tables.ids()
+        for span in slices(len(ids), PAGE):
+            yield from self.get(ids[span])
 
     def __repr__(self) -> str:
         return f"LateInteractionIndex({'scratch' if self.path is None else repr(str(self.path))})"

@@ -5,13 +5,14 @@ import itertools
 import math
 import numbers
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from . import limits
-from .arguments import as_ids, as_matrix, as_text, as_texts
+from .arguments import as_ids, as_matrix, as_text, as_texts, size_of
 from .encoder import Encoder
 from .engine.reading import Request
 from .errors import InputError
@@ -73,10 +74,10 @@ class Index(abc.ABC):
 
     def add_documents(self, documents: Iterable[Document]) -> list[str]:
         """`add` for Documents, such as those that iterating over an index gives."""
-        for_texts, for_ids, for_metadata = itertools.tee(documents, 3)
+        for_texts, for_ids, for_metadata = itertools.tee(map(_as_document, documents), 3)
         texts: Any = (document.text for document in for_texts)
         ids, metadatas = (document.id for document in for_ids), (document.metadata for document in for_metadata)
-        return self.add(list(texts) if isinstance(documents, Sized) else texts, ids, metadatas)
+        return self.add(texts if size_of(documents) is None else list(texts), ids, metadatas)
 
     def encode(self, texts: str | Iterable[str], kind: Literal["document", "query"] = "document") -> list[Any]:
         """What `encoder.encode_documents` or `encoder.encode_queries` gives."""
@@ -151,7 +152,7 @@ class Index(abc.ABC):
         return chosen
 
     def __contains__(self, id: object) -> bool:
-        return isinstance(id, str) and bool(self.get(id))
+        return isinstance(id, str | numbers.Integral | uuid.UUID) and bool(self.get(str(id)))
 
     def __bool__(self) -> bool:
         return True  # or `index or default` would drop an empty index
@@ -166,12 +167,18 @@ class Index(abc.ABC):
         self.close()
 
 
+def _as_document(document: object) -> Document:
+    if not isinstance(document, Document):
+        raise InputError(f"add_documents takes colbert_rag.Document, not {type(document).__name__}. For text, use add.")
+    return document
+
+
 def mean_maxsim(left: np.ndarray, right: np.ndarray) -> float:
     return float(maxsim(left, right, np.array([0]), np.array([len(right)]))[0]) / len(left)
 
 
 def parse_where(where: Where) -> filters.Condition | None:
-    return None if where is None or where == {} else filters.parse(where)
+    return None if where is None or (isinstance(where, Mapping) and not where) else filters.parse(where)
 
 
 def _request(k: int, where: Where, ids: Ids | None, exact: bool, effort: float) -> Request:

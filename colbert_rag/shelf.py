@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import limits
-from .arguments import as_id, as_ids
+from .arguments import as_id, as_ids, as_text
 from .engine.store import Store
 from .storage import codec
 
@@ -42,7 +42,10 @@ class Shelf:
 
     def keys(self, prefix: str = "") -> list[str]:
         with self._store.home.catalog.read() as tables:
-            return [codec.to_text(name) for name in tables.shelved_names(self._name, codec.to_bytes(prefix))]
+            return [
+                codec.to_text(name)
+                for name in tables.shelved_names(self._name, codec.to_bytes(as_text(prefix, "A prefix")))
+            ]
 
 
 def _names(keys: str | Iterable[str]) -> list[bytes]:

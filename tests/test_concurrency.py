@@ -3,12 +3,14 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from colbert_rag import LateInteractionIndex, LockedError
 from colbert_rag.storage.catalog import CATALOG_NAME
+from colbert_rag.storage.files import ArrayFolder
 
 from . import workload
 from .samples import ROOT
@@ -55,6 +57,29 @@ def test_a_process_searches_while_another_writes(tmp_path):
     with start_writer(tmp_path, f"for number in range({STEPS}): workload.apply(index, number)") as writer:
         watch(index, lambda: writer.poll() is not None)
     assert writer.returncode == 0
+
+
+def test_overlapping_readers_do_not_keep_another_process_from_writing(tmp_path):
+    index = LateInteractionIndex.open(tmp_path, None)
+
+    def read(writer):
+        while writer.poll() is None:
+            with index._store.home.catalog.read():
+                time.sleep(0.02)  # a slow search
+
+    code = "workload.put(LateInteractionIndex.open(sys.argv[1], timeout=20), {'a': 1})"
+    with start_writer(tmp_path, code) as writer, ThreadPoolExecutor(4) as pool:
+        for reader in [(time.sleep(0.005), pool.submit(read, writer))[1] for _ in range(4)]:
+            reader.result()
+    assert (writer.returncode, len(index)) == (0, 1)
+
+
+def test_a_write_goes_on_while_a_save_copies_its_files(tmp_path, small_seals, monkeypatch):
+    index, copy = LateInteractionIndex.open(tmp_path / "live", None, timeout=0), ArrayFolder.copy
+    workload.put(index, before := {f"d{n}": n for n in range(40)})
+    monkeypatch.setattr(ArrayFolder, "copy", lambda *arguments: (index.clear(), copy(*arguments))[1])
+    index.save(tmp_path / "saved")
+    assert (workload.contents(LateInteractionIndex.load(tmp_path / "saved")), len(index)) == (before, 0)
 
 
 def test_writers_in_several_processes_and_threads_queue(tmp_path, small_seals):

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from colbert_rag import LateInteractionIndex, StorageError
+from colbert_rag import InputError, LateInteractionIndex, StorageError
 
 from . import workload
 from .faulty_disk import PowerCuts, watched
@@ -78,6 +78,28 @@ def test_a_failure_at_each_step_leaves_the_old_state_or_the_new(name, fault, fre
         if next(steps) <= failing:
             assert acknowledged and failing > 8
             return
+
+
+def test_a_first_save_that_fails_leaves_no_index_or_a_whole_one(fresh_copy, tmp_path, full):
+    source = LateInteractionIndex.open(fresh_copy())
+    for failing in itertools.count(0, 1 if full else 3):
+        target, steps = tmp_path.resolve() / str(failing), itertools.count()
+
+        def hook(action, path, failing=failing, steps=steps):
+            if next(steps) >= failing and action == "write":
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        try:
+            with watched(hook):
+                source.save(target)
+            break
+        except StorageError as error:
+            assert str(target) in str(error)
+        with pytest.raises(InputError, match="There is no index"):
+            LateInteractionIndex.load(target)
+        assert reopened(target) == {}
+        source.save(target)
+    assert failing > 20 and reopened(target) == OLD
 
 
 @pytest.mark.parametrize("name", WRITES)

@@ -79,7 +79,7 @@ def test_array_files_of_noise_cannot_crash_a_search(folder):
             assert len(index.search_vectors(workload.QUERY, 2)) == 2
         with pytest.raises(CorruptError) as caught:
             index.verify()
-    assert len(str(caught.value).splitlines()) == 3
+    assert all(path.name in str(caught.value) for path in folder.rglob("*.arrays"))
 
 
 def test_a_file_cut_short_while_it_is_mapped_is_an_error(folder):

@@ -8,6 +8,7 @@ import uuid
 import numpy as np
 import pytest
 import torch
+from tqdm import tqdm
 
 from colbert_rag import ColBERTError, Document, InputError, LateInteractionIndex, limits, progress
 from colbert_rag.engine import entries, spool
@@ -110,6 +111,7 @@ def test_a_text_deleted_while_its_neighbours_were_encoded_is_encoded_after_all(i
 def test_a_delete_that_names_nothing_deletes_nothing(index):
     index.add(["w1", "w2"], metadatas=[{"n": 1}, {"n": 2}])
     assert [index.delete(), index.delete([]), index.delete(where={}), index.delete([], {"n": 1})] == [0] * 4
+    assert [index.delete(where=empty) for empty in ({"$and": []}, {"$or": [{}]}, {"$not": []})] == [0] * 3
     assert (index.delete(where={"n": 1}), len(index), index.clear(), len(index)) == (1, 1, 1, 0)
 
 
@@ -268,6 +270,23 @@ def test_a_long_list_waits_on_disk_for_its_one_commit(index, tiny, monkeypatch):
         assert np.array_equal(index.get_vectors(str(id))[str(id)][0], expected.vectors)
 
 
+def test_a_progress_bar_round_a_generator_is_still_a_stream(index, monkeypatch):
+    monkeypatch.setattr(entries, "GROUP_BYTES", 1)
+    for total in (None, 3):
+        with pytest.raises(ZeroDivisionError):
+            index.add(tqdm((f"w{total} {1 / n}" for n in (2, 1, 0)), total=total))
+    assert len(index) == 4
+
+
+def test_a_batch_that_changes_no_centroid_can_be_sealed():
+    index, random = LateInteractionIndex(None), np.random.default_rng(0)
+    index.add_vectors(random.normal(size=(520, 64, 8)), token_ids=random.integers(0, 50, (520, 64)))
+    for token in range(10):
+        index.add_vectors(random.normal(size=(1, 1, 8)), token_ids=[[token]])
+        index.compact()
+    assert len(index.search_vectors(np.ones((1, 8)), 999)) == 530
+
+
 def test_a_loop_may_write_to_the_index_that_it_iterates(tmp_path):
     with LateInteractionIndex.open(tmp_path, None) as live:
         live.add_vectors([ONE] * 600, range(600))
@@ -275,7 +294,7 @@ def test_a_loop_may_write_to_the_index_that_it_iterates(tmp_path):
     for document in index:
         seen.append(document.id)
         if len(seen) % 100 == 1:
-            index.add_vectors([ONE], [document.id])
+            index.add_vectors([ONE] * 2, [document.id, "599"])
     assert seen == list(map(str, range(600)))
 
 

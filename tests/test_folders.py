@@ -36,6 +36,30 @@ def test_a_loaded_index_keeps_its_changes_private_until_it_is_saved(tmp_path, sm
     assert workload.contents(watcher) == old | {"new": 99}
 
 
+def test_a_handle_follows_a_folder_that_is_rebuilt_under_it(tmp_path, small_seals):
+    old, new = LateInteractionIndex.open(tmp_path / "index", None), LateInteractionIndex(None)
+    workload.put(old, {f"d{n}": n for n in range(40)})
+    workload.put(new, rebuilt := {f"e{n}": n for n in range(50)})
+    old.search_vectors(workload.QUERY)
+    shutil.rmtree(old.path)
+    new.save(old.path)
+    workload.put(old, {"late": 1})
+    assert workload.contents(old) == workload.contents(LateInteractionIndex.load(old.path)) == rebuilt | {"late": 1}
+
+
+def test_a_thread_may_write_after_the_main_thread_has_ended_and_multiprocessing_is_untouched():
+    code = """
+        import multiprocessing, threading, numpy, colbert_rag
+        index = colbert_rag.LateInteractionIndex(None)
+        def write():
+            threading.main_thread().join()
+            index.add_vectors(numpy.random.default_rng(0).normal(size=(600, 64, 8)))
+            print(len(index), multiprocessing.get_start_method(allow_none=True))
+        threading.Thread(target=write).start()
+    """
+    assert run_python(code).stdout.split() == ["600", "None"]
+
+
 def test_saving_deletes_nothing_of_the_users(tmp_path, small_seals):
     index = LateInteractionIndex(None)
     workload.put(index, {f"d{n}": n for n in range(40)})

@@ -8,7 +8,7 @@ import numpy as np
 from ..simd.lanes import LANES
 from ..simd.memory import CACHE_LINE, Buffers, aligned_copy, round_up
 from ..simd.tile import ROWS
-from ..threads import parallel_map, thread_count, workers
+from ..threads import parallel_map, submit, thread_count
 from .bert_kernels import FINISHED, NO_TICKET, Linear, Weights, Work, forward
 from .tokens import ModelInput, batches
 
@@ -49,7 +49,7 @@ class Int8Route:
     def _run(self, inputs: Sequence[ModelInput], team: int) -> list[np.ndarray]:
         work = self._prepare(inputs, parts=team)
         for _ in range(team - 1):
-            workers().submit(self._take_part, work)
+            submit(self._take_part, work)
         try:
             self._take_part(work)
         except BaseException:

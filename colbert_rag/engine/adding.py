@@ -1,8 +1,9 @@
 """The path of an `add`: encode outside the write lock, then commit."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from typing import Any
 
+from ..arguments import size_of
 from ..progress import progress_bar
 from . import writing
 from .binding import Binding, bound_to
@@ -14,8 +15,7 @@ from .store import Store
 
 def add(store: Store, binding: Binding, entries: Iterator[Entry], source: Any, progress: bool) -> list[str]:
     ids: list[str] = []
-    total = len(source) if isinstance(source, Sized) and not isinstance(source, str) else None
-    with progress_bar("Indexing", total, "documents", progress) as bar:
+    with progress_bar("Indexing", size_of(source), "documents", progress) as bar:
         for group in groups(entries, is_stream(source)):
             _commit(store, binding, list({entry.id: entry for entry in group}.values()), bar)
             ids += [entry.id for entry in group]

@@ -5,13 +5,13 @@ import itertools
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import limits
-from ..arguments import as_id, as_matrix, as_text, several
+from ..arguments import as_id, as_matrix, as_text, several, size_of
 from ..errors import InputError
 from ..results import EncodedDocument
 from ..search.codebook import NO_TOKEN, VOCABULARY_LIMIT
@@ -45,7 +45,7 @@ class Entry(NamedTuple):
 
 
 def is_stream(items: object) -> bool:
-    return not isinstance(items, Sized)
+    return size_of(items) is None
 
 
 def text_entries(texts: Any, ids: Any, metadatas: Any) -> Iterator[Entry]:
@@ -117,7 +117,7 @@ def _in_step(**columns: Any) -> Iterator[list[Any]]:
     """Rows of the columns, which must be equally long. A column of None gives None throughout."""
     given = {name: several(items, name) for name, items in columns.items() if items is not None}
     first = next(iter(given))
-    sizes = {name: len(items) for name, items in given.items() if isinstance(items, Sized)}
+    sizes = {name: size for name, items in given.items() if (size := size_of(items)) is not None}
     if len(set(sizes.values())) > 1:
         raise InputError(f"There are {' and '.join(f'{size:,} {name}' for name, size in sizes.items())}.")
     for number, values in enumerate(itertools.zip_longest(*given.values(), fillvalue=_END)):

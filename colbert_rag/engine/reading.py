@@ -63,7 +63,10 @@ def explain(home: Home, tables: Tables, encoder: Encoder, query: str, vectors: n
     text, searcher = codec.to_text(row.text), home.snapshots.searcher(tables)
     _, (window,), _ = searcher.search(vectors, 1, searcher.scope(np.array([row.key])), exact=True, effort=1)
     similarities = searcher.similarities(vectors, row.key, window)
-    planned = encoder._windows(text)[window]
+    windows = encoder._windows(text)
+    if [item.span for item in windows] != list(_SPAN.iter_unpack(row.spans)):
+        raise InputError(f"Document {id!r:.80} was added with vectors from another encoder, or another window.")
+    planned = windows[window]
     spans = planned.spans[planned.kept]
     if tables.state.settings.pool_factor > 1:  # a pooled vector is shown at the token that it is most like
         spans = spans[(searcher.windows(row.key)[window] @ encoder._encode_window(planned).T).argmax(1)]

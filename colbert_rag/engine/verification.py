@@ -1,5 +1,8 @@
 """Reads a whole index, and names every damaged file."""
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 
 from ..errors import CorruptError
@@ -9,22 +12,32 @@ from .stored import MappedFiles
 
 
 def verify(catalog: Catalog) -> None:
-    problems = []
-    catalog.reconnect()  # an open connection would answer from its cache, not from the disk
-    with catalog.read() as tables:
-        for file in tables.state.files():
-            try:
-                catalog.arrays.check(file)
-            except CorruptError as error:
-                problems.append(str(error))
+    problems: list[str] = []
+
+    @contextlib.contextmanager
+    def noted() -> Iterator[None]:
         try:
-            catalog.check(tables)
-            if not problems and not _vectors_match_documents(catalog, tables):
-                raise catalog.damaged("its documents are not those whose vectors are stored")
+            yield
         except CorruptError as error:
             problems.append(str(error))
+
+    catalog.reconnect()  # an open connection would answer from its cache, not from the disk
+    with contextlib.ExitStack() as opened:
+        streams, agree = [], True
+        with catalog.read() as tables:
+            for file in tables.state.files():
+                with noted():
+                    streams.append((file, opened.enter_context(catalog.arrays.open(file))))
+            with noted():
+                catalog.check(tables)
+                agree = bool(problems) or _vectors_match_documents(catalog, tables)
+        for file, stream in streams:  # outside the transaction, so that writers need not wait
+            with noted():
+                catalog.arrays.check(file, stream)
     if problems:
         raise CorruptError("\n".join(problems))
+    if not agree:
+        raise catalog.damaged("its documents are not those whose vectors are stored")
 
 
 def _vectors_match_documents(catalog: Catalog, tables: Tables) -> bool:

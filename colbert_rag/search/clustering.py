@@ -7,7 +7,7 @@ import numpy as np
 from ..simd.lanes import LANES
 from ..simd.memory import aligned, read_only
 from ..simd.tile import ROWS
-from ..threads import parallel_map, slices, thread_count, workers
+from ..threads import on_workers, parallel_map, slices, thread_count
 from .build_kernels import find_nearest
 from .layout import Basis, Points
 
@@ -43,19 +43,21 @@ def kmeans(vectors: np.ndarray, problems: Sequence[tuple[np.ndarray, int]]) -> l
         return faiss.vector_to_array(clustering.centroids).reshape(k, -1) + centre
 
     # Always on our own threads: OpenMP's thread count is set per thread, and the caller's must not change.
-    return list(workers().map(solve, problems))
+    return on_workers(solve, problems)
 
 
 def nearest_in_groups(
     vectors: np.ndarray, groups: np.ndarray, points: Points, point_groups: np.ndarray, basis: Basis
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each vector's nearest point of its own group, and the squared distance: infinite if there is none."""
+    found, gaps = np.zeros(len(vectors), np.uint32), np.full(len(vectors), np.inf, np.float32)
+    if not len(vectors):
+        return found, gaps
     order, choices = np.argsort(groups, kind="stable"), np.argsort(point_groups, kind="stable")
     ordered = groups[order]
     starts = np.union1d(np.flatnonzero(np.diff(ordered)) + 1, np.arange(0, len(order), JOB_VECTORS))
     bounds = [np.searchsorted(point_groups[choices], ordered[starts], side) for side in ("left", "right")]
     jobs = np.stack([starts, np.append(starts[1:], len(order)), *bounds], 1)[bounds[0] < bounds[1]]
-    found, gaps = np.zeros(len(vectors), np.uint32), np.full(len(vectors), np.inf, np.float32)
 
     def run(span: slice) -> None:
         space = aligned((LANES + ROWS + 1, points.rows.shape[1]), np.float32)

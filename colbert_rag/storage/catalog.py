@@ -15,10 +15,13 @@ from pathlib import Path
 
 from ..errors import ColBERTError, CorruptError, InputError, LockedError, StorageError
 from .files import ArrayFolder, make_folder
+from .gate import gate_for
 from .state import Settings, State
 from .tables import CONTENT_TABLES, SCHEMA, Tables
 
 CATALOG_NAME, ARRAYS_NAME = "colbert-catalog.sqlite3", "colbert-arrays"
+RESERVED = ""  # the epoch of a catalog whose first save has not finished
+LONGEST_TIMEOUT = 2_000_000  # seconds; SQLite counts milliseconds in 32 bits
 _PRAGMAS = (
     "trusted_schema = OFF",
     "cell_size_check = ON",
@@ -29,17 +32,24 @@ _PRAGMAS = (
 _SYSTEM_ERRORS = ("IOERR", "FULL", "READONLY", "CANTOPEN", "PERM", "NOMEM", "NOLFS")
 
 
+class _Connection(sqlite3.Connection):
+    identity: tuple[int, int] | None
+
+
 class _Process:
     """Connections and locks must not cross a fork."""
 
-    def __init__(self) -> None:
-        self.idle: list[sqlite3.Connection] = []
+    def __init__(self, catalog: Path) -> None:
+        self.idle: list[_Connection] = []
+        self.gate = gate_for(catalog)
         self.writing = threading.Lock()
 
 
 class Catalog:
     def __init__(self, folder: Path, timeout: float, durable: bool = True) -> None:
-        self.folder, self.timeout, self._durable = folder, timeout, durable
+        if not isinstance(timeout, int | float) or not timeout >= 0:
+            raise InputError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}.")
+        self.folder, self.timeout, self._durable = folder, min(timeout, LONGEST_TIMEOUT), durable
         self.path = folder / CATALOG_NAME
         self.arrays = ArrayFolder(folder / ARRAYS_NAME, durable)
         self._processes: dict[int, _Process] = {}
@@ -49,18 +59,20 @@ class Catalog:
     def exists(self) -> bool:
         """Whether the folder has ever held an index. The arrays folder outlives a lost or emptied catalog."""
         with self._translated_errors():
-            if self.arrays.path.is_dir():
-                return True
+            had_arrays = self.arrays.path.is_dir()
             if not self.path.is_file():
-                return False
+                return had_arrays
             with self._transaction("BEGIN") as connection:
-                return not _is_blank(connection)
+                return had_arrays if _is_blank(connection) else self._state(connection).epoch != RESERVED
 
-    def create(self, settings: Settings) -> None:
-        """Does nothing if another process has just done so."""
+    def create(self, settings: Settings | None) -> None:
+        """Does nothing if there is an index. With no settings, it only reserves the folder for a copy."""
         with self._writing(create=True) as connection:
-            if _is_blank(connection):
-                _create_tables(connection, State(settings, uuid.uuid4().hex))
+            is_blank = _is_blank(connection)
+            for statement in SCHEMA if is_blank else ():
+                connection.execute(statement)
+            if is_blank or self._state(connection).epoch == RESERVED:
+                _store_state(connection, State(settings, uuid.uuid4().hex) if settings else State(Settings(), RESERVED))
         with self._translated_errors():
             make_folder(self.arrays.path, self._durable)
 
@@ -68,52 +80,57 @@ class Catalog:
     def read(self) -> Iterator[Tables]:
         with (
             self._translated_errors(),
+            self._process().gate.reading(self.timeout),
             self._transaction("BEGIN") as connection,
             contextlib.closing(Tables(connection, self._state(connection))) as tables,
         ):
             yield tables
 
     @contextlib.contextmanager
-    def write(self, replace: bool = False) -> Iterator[Tables]:
-        """Commits on leaving. With `replace`, a missing or blank catalog is made in the same transaction."""
+    def write(self) -> Iterator[Tables]:
+        """Commits on leaving."""
         try:
-            with self._writing(create=replace) as connection:
-                if replace and _is_blank(connection):
-                    _create_tables(connection, State(Settings(), ""))
-                tables = Tables(connection, self._state(connection))
-                self._remove_unnamed_files(tables.state)
-                tables.state = tables.state._replace(generation=tables.state.generation + 1)
-                changes = connection.total_changes
-                before = tables.state
-                with contextlib.closing(tables):
+            with self._writing() as connection:
+                stored, changes = self._state(connection), connection.total_changes
+                self.arrays.remove(self._unnamed_files(stored, connection))
+                before = stored._replace(generation=stored.generation + 1)
+                with contextlib.closing(Tables(connection, before)) as tables:
                     yield tables
                 if tables.state != before or connection.total_changes != changes:
                     _store_state(connection, tables.state)
-                superseded = self.arrays.names() - {file.name for file in tables.state.files()}
+                superseded = self._unnamed_files(tables.state, connection)
         except (StorageError, CorruptError):
             # Give back the space of a failed write. Only the catalog knows whether its commit landed.
             with contextlib.suppress(ColBERTError), self._writing() as connection:
-                self._remove_unnamed_files(self._state(connection))
+                self.arrays.remove(self._unnamed_files(self._state(connection), connection))
             raise
         self.arrays.remove(superseded)
 
     def replace_with(self, source: "Catalog", expected: State | None = None) -> None:
         """Become a copy of `source` in one commit, unless this index has moved on from `expected`."""
-        with self.write(replace=True) as target, source.read() as origin:
-            if expected and (target.state.epoch, target.state.generation) != (
-                expected.epoch,
-                expected.generation + 1,
-            ):
+        try:
+            self.create(None)
+        except CorruptError as error:
+            raise CorruptError(f"{error} To replace it, first remove it and {ARRAYS_NAME}.") from error
+        with self.write() as target, contextlib.ExitStack() as opened:
+            if expected and (target.state.epoch, target.state.generation) != (expected.epoch, expected.generation + 1):
                 raise LockedError(f"{self.folder} was written to in the meantime, and is unchanged. Try again.")
-            make_folder(self.arrays.path, self._durable)
-            state = origin.state
-            codebook = state.codebook and self.arrays.copy_from(source.arrays, state.codebook)
-            segments = tuple(s._replace(file=self.arrays.copy_from(source.arrays, s.file)) for s in state.segments)
-            for table in CONTENT_TABLES:
-                with self._translated_errors():
-                    target.connection.execute(f"DELETE FROM {table}")
-                    target.put(table, source._rows(origin, table))
-            target.state = state._replace(epoch=uuid.uuid4().hex, codebook=codebook, segments=segments)
+            # An open file outlives its removal, so the source's writers need not wait while files are copied.
+            with source.read() as origin:
+                state = origin.state
+                streams = [(file, opened.enter_context(source.arrays.open(file))) for file in state.files()]
+                for table in CONTENT_TABLES:
+                    with self._translated_errors():
+                        target.connection.execute(f"DELETE FROM {table}")
+                        target.put(table, source._rows(origin, table))
+            copies = {
+                file.name: self.arrays.copy(file, source.arrays.checked(file, stream)) for file, stream in streams
+            }
+            target.state = state._replace(
+                epoch=uuid.uuid4().hex,
+                codebook=state.codebook and copies[state.codebook.name],
+                segments=tuple(segment._replace(file=copies[segment.file.name]) for segment in state.segments),
+            )
 
     def check(self, tables: Tables) -> None:
         """Read all of the catalog, and raise at the first sign of damage."""
@@ -143,9 +160,9 @@ class Catalog:
             yield from tables.rows(table)
 
     def _process(self) -> _Process:
-        return self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process())
+        return self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process(self.path))
 
-    def _connect(self, create: bool) -> sqlite3.Connection:
+    def _connect(self, create: bool) -> _Connection:
         if not create and not self.path.is_file():
             raise self.damaged("it is missing")
         connection = sqlite3.connect(
@@ -154,8 +171,10 @@ class Catalog:
             isolation_level=None,
             check_same_thread=False,
             uri=True,
+            factory=_Connection,
         )
         try:
+            connection.identity = self._identity()
             # EXTRA also syncs the journal's removal, which is the moment of the commit.
             for pragma in (*_PRAGMAS, f"synchronous = {'EXTRA' if self._durable else 'OFF'}"):
                 connection.execute(f"PRAGMA {pragma}")
@@ -171,13 +190,16 @@ class Catalog:
         return connection
 
     @contextlib.contextmanager
-    def _transaction(self, begin: str, create: bool = False) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, begin: str, create: bool = False) -> Iterator[_Connection]:
         if self._closed:
             raise InputError("The index is closed.")
         idle = self._process().idle
         try:
             connection = idle.pop()
         except IndexError:
+            connection = self._connect(create)
+        if connection.identity != self._identity():
+            connection.close()
             connection = self._connect(create)
         try:
             connection.execute(begin)
@@ -191,7 +213,7 @@ class Catalog:
             self.reconnect()
 
     @contextlib.contextmanager
-    def _writing(self, create: bool = False) -> Iterator[sqlite3.Connection]:
+    def _writing(self, create: bool = False) -> Iterator[_Connection]:
         lock = self._process().writing
         if not lock.acquire(timeout=self.timeout):
             raise self._locked()
@@ -216,9 +238,20 @@ class Catalog:
                 raise self.damaged("its state is not readable") from error
         return parsed[1]
 
-    def _remove_unnamed_files(self, state: State) -> None:
-        """Safe only under the write lock: without it, such a file may be another writer's."""
-        self.arrays.remove(self.arrays.names() - {file.name for file in state.files()})
+    def _unnamed_files(self, state: State, connection: _Connection) -> set[str]:
+        """Ask only under the write lock: without it, such a file may be another writer's."""
+        names = self.arrays.names() - {file.name for file in state.files()}
+        if connection.identity != self._identity():
+            raise StorageError(f"{self.folder} was replaced in the middle of a write.")
+        return names
+
+    def _identity(self) -> tuple[int, int] | None:
+        """Tells when the folder has been swapped for another, whose files an old connection knows nothing of."""
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_dev, status.st_ino
 
     def _locked(self) -> LockedError:
         return LockedError(
@@ -245,12 +278,6 @@ class Catalog:
 
 def _is_blank(connection: sqlite3.Connection) -> bool:
     return not connection.execute("SELECT count(*) FROM sqlite_master").fetchall()[0][0]
-
-
-def _create_tables(connection: sqlite3.Connection, state: State) -> None:
-    for statement in SCHEMA:
-        connection.execute(statement)
-    _store_state(connection, state)
 
 
 def _store_state(connection: sqlite3.Connection, state: State) -> None:

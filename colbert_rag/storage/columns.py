@@ -7,12 +7,11 @@ test runs once for each distinct value, and then costs a table look-up a documen
 import bisect
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .filters import ORDERED_KINDS, RANGES, Condition, Test, Typed, typed
+from .filters import ORDERED_KINDS, RANGES, Condition, Test, Typed, tested_keys, typed
 from .tables import Tables
 
 COLUMNS_KEPT = 64
@@ -80,7 +79,7 @@ class Columns:
 
     def matching(self, condition: Condition, tables: Tables) -> np.ndarray:
         """The keys, in order, of the documents that pass. Some may be of documents since deleted."""
-        names = set(_names(condition))
+        names = tested_keys(condition)
         with self._lock:
             try:
                 self._catch_up(names, tables)
@@ -126,11 +125,3 @@ class Columns:
         for member in condition.members:
             (np.logical_and if every else np.logical_or)(result, self._passes(member), out=result)
         return ~result if condition.operator == "$not" else result
-
-
-def _names(condition: Condition) -> Iterator[str]:
-    if isinstance(condition, Test):
-        yield condition.key
-    else:
-        for member in condition.members:
-            yield from _names(member)

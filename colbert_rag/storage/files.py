@@ -10,7 +10,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -52,11 +52,19 @@ class ArrayFolder:
         name, checksum = self._create(pieces)
         return ArrayFile(name, offset, checksum, layout)
 
-    def copy_from(self, source: "ArrayFolder", file: ArrayFile) -> ArrayFile:
-        return file._replace(name=self._create(source.checked_chunks(file))[0])
+    def copy(self, file: ArrayFile, chunks: Iterable[bytes]) -> ArrayFile:
+        return file._replace(name=self._create(chunks)[0])
+
+    def open(self, file: ArrayFile) -> BinaryIO:
+        path = self.path / file.name
+        if not (_OUR_NAME.fullmatch(file.name) and path.is_file()):
+            raise self.damaged(file, "it is missing")
+        if (size := path.stat().st_size) != file.size:
+            raise self.damaged(file, f"it has {size:,} bytes, not {file.size:,}")
+        return path.open("rb")
 
     def map(self, file: ArrayFile) -> tuple[dict[str, np.ndarray], mmap.mmap]:
-        with self._opened(file) as stream:
+        with self.open(file) as stream:
             mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         body = np.frombuffer(mapping, np.uint8)[:-ALIGNMENT]
         arrays = {
@@ -65,19 +73,19 @@ class ArrayFolder:
         }
         return arrays, mapping
 
-    def checked_chunks(self, file: ArrayFile) -> Iterator[bytes]:
+    def checked(self, file: ArrayFile, stream: BinaryIO) -> Iterator[bytes]:
         """The file's bytes, and then an error if they were not the ones written."""
         checksum = 0
-        with self._opened(file) as stream:
-            for chunk in iter(functools.partial(stream.read, CHUNK), b""):
-                checksum = zlib.crc32(chunk, checksum)
-                yield chunk
+        for chunk in iter(functools.partial(stream.read, CHUNK), b""):
+            checksum = zlib.crc32(chunk, checksum)
+            yield chunk
         if checksum != file.checksum:
             raise self.damaged(file, "its checksum does not match")
 
-    def check(self, file: ArrayFile) -> None:
-        for _ in self.checked_chunks(file):
-            pass
+    def check(self, file: ArrayFile, stream: BinaryIO | None = None) -> None:
+        with stream or self.open(file) as source:
+            for _ in self.checked(file, source):
+                pass
 
     def damaged(self, file: ArrayFile, reason: str) -> CorruptError:
         return CorruptError(f"{self.path / file.name} is damaged: {reason}.")
@@ -102,12 +110,3 @@ class ArrayFolder:
                 os.fsync(stream.fileno())
                 sync_folder(self.path)
         return name, checksum
-
-    @contextlib.contextmanager
-    def _opened(self, file: ArrayFile) -> Iterator[Any]:
-        if not (_OUR_NAME.fullmatch(file.name) and (self.path / file.name).is_file()):
-            raise self.damaged(file, "it is missing")
-        with (self.path / file.name).open("rb") as stream:
-            if (size := os.fstat(stream.fileno()).st_size) != file.size:
-                raise self.damaged(file, f"it has {size:,} bytes, not {file.size:,}")
-            yield stream

@@ -52,6 +52,10 @@ def typed(value: Any) -> Typed:
     return "aware " * is_aware + type(value).__name__, value
 
 
+def tested_keys(condition: Condition) -> set[str]:
+    return {condition.key} if isinstance(condition, Test) else set().union(*map(tested_keys, condition.members))
+
+
 def parse(where: Any) -> Condition:
     remaining = limits.FILTER_CONDITIONS
 

@@ -127,6 +127,12 @@ class Tables:
     def keys(self) -> list[int]:
         return [key for (key,) in self.connection.execute("SELECT key FROM documents ORDER BY key")]
 
+    def ids(self) -> list[str]:
+        rows = self.connection.execute("SELECT key, id FROM documents").fetchall()  # from the index alone
+        if not all(isinstance(id, bytes) for _, id in rows):
+            raise sqlite3.DatabaseError("an id is not text")
+        return [codec.to_text(id) for _, id in sorted(rows)]
+
     def pending_keys(self) -> list[int]:
         return [key for (key,) in self.connection.execute("SELECT key FROM pending ORDER BY key")]
 
