@@ -26,14 +26,13 @@ class Shelf:
         """All of the items or, on an error, none."""
         rows = [
             (
-                self._name,
                 codec.to_bytes(as_id(key)),
                 codec.dump(value, f"The value of {key!r:.80}", limits.SHELF_VALUE_BYTES),
             )
             for key, value in dict(items).items()
         ]
         with self._store.writable().catalog.write() as tables:
-            tables.put("shelves", rows)
+            tables.shelve(self._name, rows)
 
     def delete(self, keys: str | Iterable[str]) -> int:
         names = _names(keys)

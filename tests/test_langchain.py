@@ -197,3 +197,22 @@ async def test_reranking_bm25_and_fusing_with_it(retriever):
     assert all(document.metadata.keys() == {"food"} for document in bm25.docs)
     hybrid = EnsembleRetriever(retrievers=[bm25, retriever]).invoke("Trieste train")
     assert ids(hybrid)[0] == "train" and len(hybrid) == 4
+
+
+def test_call_forms_that_other_stores_accept(store):
+    store.add_texts(["Sourdough is slow."], [{"kind": "note"}], ["slow"])
+    assert ids(store.similarity_search(QUERY, 2, {"kind": ["note", "memo"]}, fetch_k=9, score_threshold=None)) == [
+        "slow"
+    ]
+    assert len(store.similarity_search_with_score(QUERY, filter={"food": True}, score_threshold=17.5)) == 1
+
+
+def test_saving_into_a_docstores_folder_keeps_its_documents(store, tmp_path):
+    beside, inside = ColBERTDocStore(tmp_path), ColBERTDocStore(index=store.index, namespace="own")
+    for docstore in (beside, inside):
+        docstore.mset([("parent", DOCUMENTS[0])])
+    store.save(tmp_path)
+    inside.mdelete(["parent"])
+    store.save(tmp_path)
+    assert beside.mget(["parent"]) == DOCUMENTS[:1]
+    assert list(ColBERTDocStore(tmp_path, namespace="own").yield_keys()) == []

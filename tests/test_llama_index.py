@@ -3,7 +3,7 @@ import datetime
 import threading
 
 import pytest
-from llama_index.core import Document, Settings, StorageContext, VectorStoreIndex
+from llama_index.core import Document, QueryBundle, Settings, StorageContext, SummaryIndex, VectorStoreIndex
 from llama_index.core.ingestion import IngestionPipeline
 from llama_index.core.llms import CompletionResponse, CustomLLM, LLMMetadata, MockLLM
 from llama_index.core.node_parser import SentenceSplitter
@@ -292,3 +292,66 @@ def test_reranking_bm25_and_fusing_with_it():
     )
     fused = sources(hybrid.retrieve("Trieste train"))
     assert fused[0] == "train" and len(fused) == 4
+
+
+def test_mistaken_switches_are_refused_rather_than_ignored():
+    ordinary, ours = VectorStoreIndex(nodes(), embed_model=PlaceholderEmbedding()), ColBERTIndex()
+    for attempt, message in [
+        (lambda: ColBERTRetriever(ordinary), "no ColBERT vectors"),
+        (lambda: ColBERTIndex(storage_context=ordinary.storage_context), "holds a SimpleVectorStore"),
+        (lambda: ColBERTRetriever.from_documents([], persist_dir="folder"), "path="),
+        (lambda: ours.as_retriever(where={"n": 1}), "filters="),
+        (lambda: ColBERTReranker(model_name="other"), "model_name"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            attempt()
+
+
+@pytest.mark.parametrize("key", ["ref_doc_id", "doc_id", "document_id"])
+def test_filters_on_a_nodes_source(key):
+    index = ColBERTIndex.from_documents([*documents()[:2], Document(id_="own", text="x", metadata={key: "rye"})])
+    for operator, expected in (("==", {"rye", "own"}), ("!=", {"dough"}), ("any", {"rye", "own"})):
+        filters = MetadataFilters(filters=[MetadataFilter(key=key, operator=operator, value="rye")])
+        assert set(sources(index.as_retriever(filters=filters).retrieve(QUERY))) == expected
+
+
+async def test_pages_that_share_an_id_or_a_source_and_concurrent_refreshes():
+    source = {NodeRelationship.SOURCE: RelatedNodeInfo(node_id="file")}
+    pages = [Document(id_="same", text=text) for text in "ab"]
+    pages += [Document(id_=text, text=text, relationships=source) for text in "cd"]
+    index = ColBERTIndex.from_documents(pages)
+    assert not any(index.refresh_ref_docs(pages))
+    changed = [Document(id_="c", text="e", relationships=source)]
+    await asyncio.gather(index.arefresh_ref_docs(changed), index.arefresh_ref_docs(changed))
+    assert texts(index.vector_store) == list("abde")
+
+
+@pytest.mark.parametrize("override", [False, True])
+def test_the_docstore_shows_the_indexs_nodes_after_reopening(tmp_path, override):
+    ColBERTIndex.from_documents(documents(), tmp_path, store_nodes_override=override)
+    index = ColBERTIndex.open(tmp_path, store_nodes_override=override)
+    index.refresh_ref_docs(documents(sea="The tide is out."))
+    index.delete_ref_doc("rye", delete_from_docstore=True)
+    assert sorted(node.text for node in index.docstore.docs.values()) == texts(index.vector_store)
+    assert sources(BM25Retriever.from_defaults(docstore=index.docstore).retrieve("tide"))[0] == "sea"
+
+
+def test_persisting_over_an_ordinary_index_and_beside_another(tmp_path):
+    VectorStoreIndex.from_documents(documents(), embed_model=PlaceholderEmbedding()).storage_context.persist(tmp_path)
+    index = ColBERTIndex.from_documents(documents(sea="The tide is out."))
+    summary = SummaryIndex([], storage_context=index.storage_context)
+    index.storage_context.persist(tmp_path)
+    loaded = ColBERTIndex.load(tmp_path)
+    assert loaded.refresh_ref_docs(documents()) == [False, False, True, False]
+    assert {s.index_id for s in loaded.storage_context.index_store.index_structs()} == {
+        index.index_id,
+        summary.index_id,
+    }
+
+
+async def test_a_default_storage_context_and_a_transformed_query():
+    context = StorageContext.from_defaults()
+    retriever = ColBERTRetriever.from_nodes(nodes(), storage_context=context)
+    assert len(ColBERTIndex.from_vector_store(context.vector_store, storage_context=context).ref_doc_info) == 4
+    query = QueryBundle(QUERY, custom_embedding_strs=["night train"])
+    assert sources(retriever.retrieve(query))[0] == sources(await retriever.aretrieve(query))[0] == "train"

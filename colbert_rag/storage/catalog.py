@@ -119,9 +119,10 @@ class Catalog:
             with source.read() as origin:
                 state = origin.state
                 streams = [(file, opened.enter_context(source.arrays.open(file))) for file in state.files()]
-                for table in CONTENT_TABLES:
-                    with self._translated_errors():
-                        target.connection.execute(f"DELETE FROM {table}")
+                shelves = origin.shelves()
+                with self._translated_errors():
+                    target.make_way(shelves)
+                    for table in CONTENT_TABLES:
                         target.put(table, source._rows(origin, table))
             copies = {
                 file.name: self.arrays.copy(file, source.arrays.checked(file, stream)) for file, stream in streams

@@ -24,6 +24,7 @@ SCHEMA = (
     "CREATE UNIQUE INDEX shelves_by_name ON shelves (shelf, name)",
 )
 CONTENT_TABLES = ("documents", "pending", "dead", "shelves")
+_PAST_TEXT = b"\xff"  # no UTF-8 text holds this byte
 PARAMETERS = 900  # in one statement; every SQLite allows 999
 
 
@@ -145,6 +146,19 @@ class Tables:
     def dead_between(self, after: int, last: int) -> list[int]:
         return [key for key, _ in self.rows("dead", "WHERE key > ? AND key <= ?", (after, last))]
 
+    def make_way(self, shelves: Iterable[bytes]) -> None:
+        """Empty the tables for a copy of another index. Shelves that it has never had are not its to replace."""
+        for table in sorted(set(CONTENT_TABLES) - {"shelves"}):
+            self.connection.execute(f"DELETE FROM {table}")
+        self.connection.executemany("DELETE FROM shelves WHERE shelf = ?", ((shelf,) for shelf in shelves))
+
+    def shelves(self) -> list[bytes]:
+        return [shelf for (shelf,) in self.connection.execute("SELECT DISTINCT shelf FROM shelves")]
+
+    def shelve(self, shelf: bytes, items: Iterable[tuple[bytes, bytes]]) -> None:
+        # A row under a name that no key has keeps an emptied shelf known.
+        self.put("shelves", ((shelf, name, value) for name, value in [(_PAST_TEXT, b""), *items]))
+
     def shelved(self, shelf: bytes, names: Sequence[bytes]) -> dict[bytes, bytes]:
         return {
             name: value
@@ -154,8 +168,7 @@ class Tables:
 
     def shelved_names(self, shelf: bytes, prefix: bytes) -> list[bytes]:
         statement = "SELECT name FROM shelves WHERE shelf = ? AND name >= ? AND name < ? ORDER BY name"
-        # No UTF-8 text holds the byte 255.
-        return [name for (name,) in self.connection.execute(statement, (shelf, prefix, prefix + b"\xff"))]
+        return [name for (name,) in self.connection.execute(statement, (shelf, prefix, prefix + _PAST_TEXT))]
 
     def unshelve(self, shelf: bytes, names: Iterable[bytes]) -> int:
         statement = "DELETE FROM shelves WHERE shelf = ? AND name = ?"

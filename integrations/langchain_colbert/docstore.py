@@ -19,8 +19,9 @@ class ColBERTDocStore(BaseStore[str, Any]):
         *,
         index: Index | None = None,
         namespace: str = "documents",
+        **options: Any,
     ) -> None:
-        self.index = resolve_index(index, path)
+        self.index = resolve_index(index, path, **options)
         self._shelf = self.index.shelf(f"langchain/{namespace}")
 
     def mget(self, keys: Sequence[str]) -> list[Any]:

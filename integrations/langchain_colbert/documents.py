@@ -1,7 +1,8 @@
 """Translation between LangChain's documents and the index's."""
 
 import itertools
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Mapping, Sized
+from typing import Any
 
 from langchain_core.documents import Document
 
@@ -10,6 +11,17 @@ import colbert_rag
 
 def to_document(record: colbert_rag.Hit | colbert_rag.Document) -> Document:
     return Document(id=record.id, page_content=record.text or "", metadata=record.metadata)
+
+
+def to_where(filter: Any) -> Any:
+    """As in LangChain's FAISS store, a bare list also means any of its members."""
+    if not isinstance(filter, Mapping):
+        return filter
+    lists = {key: value for key, value in filter.items() if isinstance(value, list) and not str(key).startswith("$")}
+    if not lists:
+        return filter
+    rest = {key: value for key, value in filter.items() if key not in lists}
+    return {"$and": [rest, *({"$or": [{key: value}, {key: {"$in": value}}]} for key, value in lists.items())]}
 
 
 def add_documents(

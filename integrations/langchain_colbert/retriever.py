@@ -12,7 +12,7 @@ from pydantic import ConfigDict
 
 from colbert_rag import ColBERTError, Hit, Index, LateInteractionIndex, resolve_index
 
-from .documents import add_documents, to_document
+from .documents import add_documents, to_document, to_where
 
 Configs = RunnableConfig | list[RunnableConfig] | None
 
@@ -100,7 +100,7 @@ class ColBERTRetriever(BaseRetriever):
         verbose: bool = False,  # LangChain's own, which it passes on
         **options: Any,
     ) -> list[list[Hit]]:
-        where = self.filter if filter is None else filter
+        where = to_where(self.filter if filter is None else filter)
         if "where" in options:  # the index's name for it
             raise TypeError("LangChain calls it filter=, not where=.")
         return self.index.search_many(queries, self.k if k is None else k, where, **options)

@@ -11,7 +11,7 @@ from langchain_core.vectorstores import VectorStore
 
 from colbert_rag import Hit, Index, InputError, resolve_index
 
-from .documents import add_documents, to_document
+from .documents import add_documents, to_document, to_where
 
 Filter = dict[str, Any] | None
 
@@ -70,8 +70,8 @@ class ColBERTVectorStore(VectorStore):
         self,
         texts: Iterable[str],
         metadatas: Iterable[dict[str, Any]] | None = None,
-        *,
         ids: Sequence[str | None] | None = None,
+        *,
         batch_size: int | None = None,  # index() passes it; the encoder sizes its own batches
     ) -> list[str]:
         return self.index.add(texts, ids, metadatas or None)
@@ -93,18 +93,23 @@ class ColBERTVectorStore(VectorStore):
         if ids is None and filter is None:
             self.index.clear()
         else:
-            self.index.delete(ids, filter)
+            self.index.delete(ids, to_where(filter))
         return True
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self.index.save(path)
 
-    def similarity_search(self, query: str, k: int = 4, **options: Any) -> list[Document]:
-        return [to_document(hit) for hit in self._search(query, k, **options)]
+    def similarity_search(self, query: str, k: int = 4, filter: Filter = None, **options: Any) -> list[Document]:
+        return [to_document(hit) for hit in self._search(query, k, filter, **options)]
 
-    def similarity_search_with_score(self, query: str, k: int = 4, **options: Any) -> list[tuple[Document, float]]:
-        """Scores are MaxSim, so higher is better."""
-        return [(to_document(hit), hit.score) for hit in self._search(query, k, **options)]
+    def similarity_search_with_score(
+        self, query: str, k: int = 4, filter: Filter = None, score_threshold: float | None = None, **options: Any
+    ) -> list[tuple[Document, float]]:
+        """Scores, and the threshold, are MaxSim, so higher is better."""
+        hits = self._search(query, k, filter, **options)
+        return [
+            (to_document(hit), hit.score) for hit in hits if score_threshold is None or hit.score >= score_threshold
+        ]
 
     def _similarity_search_with_relevance_scores(
         self, query: str, k: int = 4, **options: Any
@@ -123,8 +128,9 @@ class ColBERTVectorStore(VectorStore):
         return [to_document(hit) for hit in hits]
 
     def _search(
-        self, query: str, k: int, filter: Filter = None, score_threshold: float = 0.0, **options: Any
+        self, query: str, k: int, filter: Filter = None, score_threshold: float | None = None, **options: Any
     ) -> list[Hit]:
-        options.pop("verbose", None)  # LangChain's own, which its retriever passes on
-        hits = self.index.search(query, k, where=filter, **options)
-        return [hit for hit in hits if hit.relevance >= score_threshold]
+        for name in ("verbose", "fetch_k", "lambda_mult"):  # a retriever passes these on whatever its search type
+            options.pop(name, None)
+        hits = self.index.search(query, k, where=to_where(filter), **options)
+        return [hit for hit in hits if hit.relevance >= (score_threshold or 0)]

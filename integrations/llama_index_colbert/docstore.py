@@ -1,17 +1,25 @@
 """ColBERTDocumentStore: a durable document store in an index's folder."""
 
 import asyncio
+import hashlib
 import os
+from pathlib import Path
 from typing import Any
 
 from llama_index.core.storage.docstore.keyval_docstore import KVDocumentStore
+from llama_index.core.storage.docstore.types import DEFAULT_PERSIST_PATH
+from llama_index.core.storage.docstore.utils import doc_to_json
 from llama_index.core.storage.kvstore.types import DEFAULT_COLLECTION, BaseKVStore
 
 from colbert_rag import Index, Shelf, resolve_index
 
+from .nodes import to_node
+
+_SUPERSEDED = "superseded files"
+
 
 class ColBERTDocumentStore(KVDocumentStore):
-    """Its nodes and hashes are neither encoded nor searched."""
+    """What is added here is neither encoded nor searched. Reading also finds the index's own nodes."""
 
     def __init__(
         self,
@@ -19,14 +27,35 @@ class ColBERTDocumentStore(KVDocumentStore):
         *,
         index: Index | None = None,
         namespace: str | None = None,
+        **options: Any,
     ) -> None:
-        self.index = resolve_index(index, path)
-        super().__init__(_ShelfStore(self.index), namespace)
+        self.index = resolve_index(index, path, **options)
+        store = _ShelfStore(self.index)
+        super().__init__(store, namespace)
+        store.node_collection = None if namespace else self._node_collection
+
+    def persist(self, persist_path: str = DEFAULT_PERSIST_PATH, fs: Any = None) -> None:
+        """The index saves this store with itself. A file left there by another docstore is noted as out of date."""
+        if Path(persist_path).is_file():
+            self._kvstore.put(_digest(Path(persist_path)), {}, _SUPERSEDED)
+
+    def supersedes(self, file: Path) -> bool:
+        return not file.is_file() or self._kvstore.get(_digest(file), _SUPERSEDED) is not None
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 class _ShelfStore(BaseKVStore):
     def __init__(self, index: Index) -> None:
         self._index = index
+        self.node_collection: str | None = None
+
+    def _indexed_nodes(self, collection: str, ids: list[str] | None) -> dict[str, dict]:
+        records = self._index.get(ids) if collection == self.node_collection else []
+        return {record.id: doc_to_json(to_node(record)) for record in records}
 
     def _shelf(self, collection: str) -> Shelf:
         return self._index.shelf(f"llama_index/{collection}")
@@ -40,12 +69,13 @@ class _ShelfStore(BaseKVStore):
         self._shelf(collection).put(kv_pairs)
 
     def get(self, key: str, collection: str = DEFAULT_COLLECTION) -> dict | None:
-        return self._shelf(collection).get(key)[0]
+        (value,) = self._shelf(collection).get(key)
+        return self._indexed_nodes(collection, [key]).get(key) if value is None else value
 
     def get_all(self, collection: str = DEFAULT_COLLECTION) -> dict[str, dict]:
         keys = self._shelf(collection).keys()
         pairs = zip(keys, self._shelf(collection).get(keys), strict=True)
-        return {key: value for key, value in pairs if value is not None}
+        return self._indexed_nodes(collection, None) | {key: value for key, value in pairs if value is not None}
 
     def delete(self, key: str, collection: str = DEFAULT_COLLECTION) -> bool:
         return bool(self._shelf(collection).delete(key))

@@ -4,6 +4,9 @@ from typing import Any
 
 from llama_index.core.vector_stores import FilterCondition, MetadataFilter, MetadataFilters
 
+from .nodes import SOURCE_KEY
+
+_SOURCE_NAMES = ("ref_doc_id", "doc_id", "document_id")  # other stores add these to every node
 _OPERATORS = {
     "==": "$eq",
     "!=": "$ne",
@@ -13,7 +16,6 @@ _OPERATORS = {
     "<=": "$lte",
     "in": "$in",
     "nin": "$nin",
-    "any": "$any",
     "all": "$all",
     "text_match": "$substring",
     "text_match_insensitive": "$isubstring",
@@ -31,11 +33,22 @@ def to_where(filters: MetadataFilters | MetadataFilter | None) -> dict[str, Any]
 
 def _condition(test: MetadataFilter) -> dict[str, Any]:
     key = "$" * test.key.startswith("$") + test.key
-    operator, value = test.operator.value, test.value
+    own = _comparison(key, test.operator.value, test.value)
+    if key not in _SOURCE_NAMES:
+        return own
+    of_source = _comparison(SOURCE_KEY, test.operator.value, test.value)
+    return {
+        "$or": [{"$and": [{key: {"$exists": has_own}}, part]} for has_own, part in ((True, own), (False, of_source))]
+    }
+
+
+def _comparison(key: str, operator: str, value: Any) -> dict[str, Any]:
     if operator == "is_empty":
         return {key: {"$empty": True}}
     if operator == "contains":  # Python's `in`, as in LlamaIndex's own store: a list's member or a text's part
         return {"$or": [{key: {"$contains": value}}] + [{key: {"$substring": value}}] * isinstance(value, str)}
     if operator in ("in", "nin", "any", "all") and not isinstance(value, list):
-        return {key: {_OPERATORS[operator]: [value]}}
+        value = [value]
+    if operator == "any" or (operator == "all" and len(value) == 1):  # a lone value counts as a list of one
+        return {"$or": [{key: {"$any": value}}, {key: {"$in": value}}]}
     return {key: {_OPERATORS[operator]: value}}

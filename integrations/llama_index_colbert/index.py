@@ -2,22 +2,24 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from llama_index.core import StorageContext, VectorStoreIndex
+from llama_index.core.data_structs import IndexDict
 from llama_index.core.ingestion import run_transformations
 from llama_index.core.retrievers import BaseRetriever
-from llama_index.core.schema import BaseNode, Document
-from llama_index.core.storage.docstore import SimpleDocumentStore
+from llama_index.core.schema import BaseNode, Document, MetadataMode
 from llama_index.core.storage.docstore.types import DEFAULT_PERSIST_FNAME, RefDocInfo
+from llama_index.core.vector_stores import SimpleVectorStore
 
 from colbert_rag import Index, InputError, LateInteractionIndex, resolve_index
 
 from .docstore import ColBERTDocumentStore
 from .embedding import PlaceholderEmbedding
-from .nodes import SOURCE_KEY, to_node
+from .nodes import owner_of, to_node
 from .vector_store import ColBERTVectorStore
 
 PathLike = str | os.PathLike[str]
@@ -40,18 +42,20 @@ class ColBERTIndex(VectorStoreIndex):
     ) -> None:
         if not isinstance(options.pop("embed_model", None), PlaceholderEmbedding | None):
             raise InputError("ColBERTIndex encodes text itself. Leave embed_model out, and choose with model=.")
-        index_options = {name: options.pop(name) for name in INDEX_OPTIONS if name in options}
-        if storage_context is None:
+        if "persist_dir" in options:  # LlamaIndex would ignore it
+            raise InputError("ColBERTIndex calls its folder path=, not persist_dir=.")
+        index_options = take(options, INDEX_OPTIONS)
+        given = storage_context and storage_context.vector_store
+        if isinstance(given, ColBERTVectorStore):
+            if index not in (None, given.client) or path or index_options:
+                raise InputError("The storage context's ColBERTVectorStore already sets the path and the model.")
+        elif given is None or (isinstance(given, SimpleVectorStore) and not given.data.embedding_dict):
             index = resolve_index(index, path, **index_options)
-            stores = {
-                "vector_store": ColBERTVectorStore(index=index),
-                "docstore": ColBERTDocumentStore(index=index),
-            }
-            storage_context = StorageContext.from_defaults(**stores)  # type: ignore[arg-type]
-        elif not isinstance(storage_context.vector_store, ColBERTVectorStore) or index or path or index_options:
-            raise InputError(
-                "A storage_context must hold a ColBERTVectorStore, which then sets the path and the model."
-            )
+            storage_context = storage_context or StorageContext.from_defaults(ColBERTDocumentStore(index=index))
+            storage_context.add_vector_store(ColBERTVectorStore(index=index), "default")
+        else:
+            raise InputError(f"The storage context holds a {type(given).__name__}. Give it a ColBERTVectorStore.")
+        self._refreshing = threading.RLock()
         options.setdefault("insert_batch_size", 1 << 30)  # one commit, and the codebook sees everything at once
         super().__init__(
             list(nodes or []), embed_model=PlaceholderEmbedding(), storage_context=storage_context, **options
@@ -80,13 +84,17 @@ class ColBERTIndex(VectorStoreIndex):
     @classmethod
     def load(cls, persist_dir: PathLike, **options: Any) -> Self:
         """All that `storage_context.persist` saved. Changes stay private until it is called again."""
-        index_options = {name: options.pop(name) for name in INDEX_OPTIONS if name in options}
-        index = LateInteractionIndex.load(persist_dir, **index_options)
-        if not Path(persist_dir, DEFAULT_PERSIST_FNAME).exists():
+        index = LateInteractionIndex.load(persist_dir, **take(options, INDEX_OPTIONS))
+        if not Path(persist_dir, "index_store.json").exists():
             return cls(index=index, **options)
-        docstore = SimpleDocumentStore.from_persist_dir(str(persist_dir))
-        context = StorageContext.from_defaults(docstore, vector_store=ColBERTVectorStore(index=index))
-        return cls(storage_context=context, **options)
+        ours = ColBERTDocumentStore(index=index)
+        context = StorageContext.from_defaults(
+            docstore=ours if ours.supersedes(Path(persist_dir, DEFAULT_PERSIST_FNAME)) else None,
+            vector_store=ColBERTVectorStore(index=index),
+            persist_dir=str(persist_dir),
+        )
+        saved = [struct for struct in context.index_store.index_structs() if isinstance(struct, IndexDict)]
+        return cls(storage_context=context, index_struct=saved[0] if len(saved) == 1 else None, **options)
 
     def as_retriever(self, **options: Any) -> BaseRetriever:
         from .retriever import ColBERTRetriever  # which imports this module
@@ -104,31 +112,49 @@ class ColBERTIndex(VectorStoreIndex):
 
     def refresh_ref_docs(self, documents: Sequence[Document], **update_kwargs: Any) -> list[bool]:
         """Encodes the new and changed documents together, and says which they were."""
-        records = self._vector_store.records_of([document.id_ for document in documents])
-        present = {record.metadata.get(SOURCE_KEY) for record in records}
-        stale = [d.id_ not in present or self.docstore.get_document_hash(d.id_) != d.hash for d in documents]
-        changed = [document for document, is_stale in zip(documents, stale, strict=True) if is_stale]
-        self._replace(changed, **update_kwargs.get("insert_kwargs", {}))
-        return stale
+        groups = _by_id(documents)
+        with self._refreshing:
+            present = set(map(owner_of, self._vector_store.records_of(list(groups))))
+            known = {id for id in present & groups.keys() if self.docstore.get_document_hash(id) == _hash(groups[id])}
+            self._replace([d for d in documents if d.id_ not in known], **update_kwargs.get("insert_kwargs", {}))
+        return [document.id_ not in known for document in documents]
 
     def _replace(self, documents: Sequence[Document], **insert_kwargs: Any) -> None:
         """New chunks first and hashes last: an interruption loses nothing, and the next refresh finishes the job."""
-        latest = {document.id_: document for document in documents}
-        if not latest:
+        groups = _by_id(documents)
+        if not groups:
             return
-        with self._callback_manager.as_trace("insert"):
-            old = {record.id for record in self._vector_store.records_of(list(latest))}
+
+        def chunks(batch: list[Document]) -> list[BaseNode]:
             nodes = run_transformations(
-                list(latest.values()),
-                self._transformations,
-                show_progress=self._show_progress,
-                **insert_kwargs,
+                batch, self._transformations, show_progress=self._show_progress, **insert_kwargs
             )
+            return [node for node in nodes if node.get_content(MetadataMode.EMBED)]
+
+        with self._refreshing, self._callback_manager.as_trace("insert"):
+            old = {record.id for record in self._vector_store.records_of(list(groups)) if owner_of(record) in groups}
+            nodes, owners = chunks([document for document in documents if not document.ref_doc_id]), dict[str, str]()
+            for document in filter(lambda document: document.ref_doc_id, documents):  # its chunks name its source
+                nodes += (own := chunks([document]))
+                owners |= {node.node_id: document.id_ for node in own}
             if old:  # or reverting the document after an interruption would look like no change
-                self.docstore.set_document_hashes(dict.fromkeys(latest, "interrupted"))
-            self.insert_nodes(nodes, **insert_kwargs)
+                self.docstore.set_document_hashes(dict.fromkeys(groups, "interrupted"))
+            self.insert_nodes(nodes, owners=owners, **insert_kwargs)
             self.delete_nodes(list(old - {node.node_id for node in nodes}), delete_from_docstore=True)
-            self.docstore.set_document_hashes({id: document.hash for id, document in latest.items()})
+            self.docstore.set_document_hashes({id: _hash(group) for id, group in groups.items()})
+
+    # A reopened index starts with an empty index struct, in which the inherited methods expect every node.
+
+    def delete_nodes(self, node_ids: list[str], delete_from_docstore: bool = False, **delete_kwargs: Any) -> None:
+        self._vector_store.delete_nodes(node_ids, **delete_kwargs)
+        for id in node_ids if delete_from_docstore else ():
+            self._index_struct.nodes_dict.pop(id, None)
+            if self.docstore.document_exists(id):
+                self.docstore.delete_document(id, raise_error=False)
+
+    def _delete_from_index_struct(self, ref_doc_id: str) -> None:
+        for id in (self.docstore.get_ref_doc_info(ref_doc_id) or RefDocInfo()).node_ids:
+            self._index_struct.nodes_dict.pop(id, None)
 
     def _delete_from_docstore(self, ref_doc_id: str) -> None:
         self.docstore.delete_ref_doc(ref_doc_id, raise_error=False)
@@ -155,3 +181,22 @@ class ColBERTIndex(VectorStoreIndex):
 
     async def adelete_ref_doc(self, *args: Any, **delete_kwargs: Any) -> None:
         await asyncio.to_thread(self.delete_ref_doc, *args, **delete_kwargs)
+
+    async def adelete_nodes(self, *args: Any, **delete_kwargs: Any) -> None:
+        await asyncio.to_thread(self.delete_nodes, *args, **delete_kwargs)
+
+
+def take(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names if name in options}
+
+
+def _by_id(documents: Sequence[Document]) -> dict[str, list[Document]]:
+    """Some readers give every page of a file the same id."""
+    groups: dict[str, list[Document]] = {}
+    for document in documents:
+        groups.setdefault(document.id_, []).append(document)
+    return groups
+
+
+def _hash(group: list[Document]) -> str:
+    return "".join(document.hash for document in group)

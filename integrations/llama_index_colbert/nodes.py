@@ -1,7 +1,7 @@
 """Translation between nodes and the index's records.
 
 A record's text is what LlamaIndex would embed: the node's text, framed by the metadata that it does not
-exclude. Its metadata is the node's, with the rest of the node under two keys of our own.
+exclude. Its metadata is the node's, with the rest of the node under keys of our own.
 """
 
 from typing import Any
@@ -12,6 +12,7 @@ from llama_index.core.schema import BaseNode, MetadataMode, TextNode
 from colbert_rag import Document, Hit
 
 NODE_KEY, SOURCE_KEY = "_llama_node", "_llama_source"
+OWNER_KEY = "_llama_owner"  # the document that a chunk was cut from, where that has a source of its own
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
@@ -41,11 +42,16 @@ def to_record(node: BaseNode) -> tuple[str, dict[str, Any]]:
     return text, node.metadata | {NODE_KEY: described, SOURCE_KEY: node.ref_doc_id or node.node_id}
 
 
+def owner_of(record: Document) -> str:
+    return str(record.metadata.get(OWNER_KEY, record.metadata.get(SOURCE_KEY, record.id)))
+
+
 def to_node(record: Hit | Document) -> BaseNode:
     """Also for records that the core or LangChain wrote."""
     metadata, text = dict(record.metadata), record.text or ""
     described = metadata.pop(NODE_KEY, None)
-    metadata.pop(SOURCE_KEY, None)
+    for key in (SOURCE_KEY, OWNER_KEY):
+        metadata.pop(key, None)
     if described is None:
         return TextNode(id_=record.id, text=text, metadata={str(key): value for key, value in metadata.items()})
     before, after = described.get("frame", ("", ""))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from llama_index.core.bridge.pydantic import PrivateAttr
+from llama_index.core.bridge.pydantic import ConfigDict, PrivateAttr
 from llama_index.core.callbacks import CBEventType, EventPayload
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
@@ -12,6 +12,8 @@ from colbert_rag import DEFAULT_MODEL, Encoder, InputError
 
 class ColBERTReranker(BaseNodePostprocessor):
     """Returns the best `top_n` nodes with their MaxSim scores. `model` is a hub name, a folder or an Encoder."""
+
+    model_config = ConfigDict(extra="forbid")
 
     model: str = DEFAULT_MODEL
     top_n: int | None = 4

@@ -19,7 +19,7 @@ from llama_index.core.vector_stores.types import (
 from colbert_rag import Document, Index, InputError, LateInteractionIndex, resolve_index
 
 from .filters import to_where
-from .nodes import SOURCE_KEY, to_node, to_record
+from .nodes import OWNER_KEY, SOURCE_KEY, to_node, to_record
 
 MMR_PREFETCH = 4  # hits considered for each one returned
 
@@ -53,7 +53,9 @@ class ColBERTVectorStore(BasePydanticVectorStore):
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         records = [to_record(node) for node in nodes]
-        ids = [node.node_id for node in nodes]
+        ids, owners = [node.node_id for node in nodes], kwargs.get("owners", {})
+        for id, (_, metadata) in zip(ids, records, strict=True):
+            metadata.update({OWNER_KEY: owners[id]} if id in owners else {})
         return self._index.add([text for text, _ in records], ids, [metadata for _, metadata in records])
 
     def get_nodes(self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None) -> list[BaseNode]:
@@ -61,7 +63,7 @@ class ColBERTVectorStore(BasePydanticVectorStore):
 
     def records_of(self, ref_doc_ids: Sequence[str]) -> list[Document]:
         """The chunks of those documents. A record that no node made is its own document."""
-        chunks = self._index.get(where={SOURCE_KEY: {"$in": list(ref_doc_ids)}})
+        chunks = self._index.get(where={"$or": [{key: {"$in": list(ref_doc_ids)}} for key in (SOURCE_KEY, OWNER_KEY)]})
         return chunks + self._index.get(ref_doc_ids, {SOURCE_KEY: {"$exists": False}})
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
