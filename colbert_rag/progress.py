@@ -1,8 +1,14 @@
 """Progress bars that appear only once work has gone on for a while."""
 
+import importlib
 import threading
+import warnings
 
-from tqdm import tqdm
+from tqdm import TqdmWarning, tqdm
+
+# The model loaders import this, and in a notebook without widgets its first import warns.
+with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+    importlib.import_module("tqdm.auto")
 
 QUIET_SECONDS = 3
 
@@ -15,5 +21,4 @@ _Bar.set_lock(threading.RLock())
 
 
 def progress_bar(label: str, total: int | None, unit: str, shown: bool = True) -> tqdm:
-    # The text bar, not tqdm.auto: that one warns in notebooks that lack widgets.
     return _Bar(desc=label, total=total, unit=f" {unit}", delay=QUIET_SECONDS, disable=not shown, leave=False)
