@@ -42,6 +42,8 @@ def test_files_as_people_save_them_give_the_clean_result(tmp_path, name, content
 
 
 def test_other_layouts(tmp_path):
+    resaved = 'A title\n\n"1"\t"a"\n2\t"a ""b"""\n'
+    assert read(tmp_path, "resaved.tsv", resaved) == [Document("1", "a"), Document("2", 'a "b"')]
     assert read(tmp_path, "collection.tsv", '0\t"Quoted" start\n1\ttext\n') == [
         Document("0", '"Quoted" start'),
         Document("1", "text"),

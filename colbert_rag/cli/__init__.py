@@ -1,5 +1,6 @@
 """The `colbert-rag` command."""
 
+import io
 import os
 import sys
 
@@ -9,6 +10,8 @@ from .output import printable
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks a document's characters
     try:
         app()
     except BrokenPipeError:  # as under `head`; Python would complain again when it flushes at exit

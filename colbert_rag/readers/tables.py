@@ -18,6 +18,7 @@ JSON_LINES, DELIMITED = (".jsonl", ".ndjson"), (".csv", ".tsv", ".tab")
 SEPARATORS = "\t,;|"
 HEADER_SEARCH = 30  # lines that are not empty
 LINE_CHARACTERS = 8 * limits.DOCUMENT_CHARACTERS  # room for a document with every character escaped
+_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _SPACING = re.compile(r"[\s_-]+")
 
 
@@ -80,9 +81,10 @@ def read_rows(
     if not opening:
         return iter(())
     names = set(map(plain_name, expected))
-    layout = headerless and headerless(opening[0][1].rstrip("\r\n"))
+    top = next((position for position, (_, line) in enumerate(opening) if "\t" in line.rstrip()), 0)  # below any title
+    layout = headerless and headerless(opening[top][1].rstrip("\r\n"))
     # In a known headerless layout, a later row that happens to say "text" is data.
-    for number, line in opening[: 1 if layout else None]:
+    for number, line in opening[: top + 1 if layout else None]:
         splits = {
             separator: next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
             for separator in SEPARATORS
@@ -92,7 +94,7 @@ def read_rows(
             usual = "," if kind_of(path) == ".csv" else "\t"
             return _delimited_rows(path, number, max(fitting, key=lambda s: (len(splits[s]), s == usual)))
     if layout:
-        return _headerless_rows(path, *layout)
+        return _headerless_rows(path, opening[top][0] if layout[1] else 0, *layout)
     number, line = opening[0]
     raise InputError(
         f"{path} has no header with a {expected[0]!r} column. Line {number + 1} reads {line.strip()!r:.120}."
@@ -150,15 +152,19 @@ def _delimited_rows(path: Path, skipped: int, separator: str) -> Iterator[Row]:
             yield Row(place, {name or f"column {n}": cell for n, (name, cell) in pairs if name or cell.strip()})
 
 
-def _headerless_rows(path: Path, columns: Sequence[str], separator: str | None) -> Iterator[Row]:
-    """As MS MARCO and TREC write them: nothing is quoted."""
+def _headerless_rows(path: Path, skipped: int, columns: Sequence[str], separator: str | None) -> Iterator[Row]:
+    """As MS MARCO and TREC write them: nothing is quoted, unless a spreadsheet has plainly done so."""
     for number, line in enumerate(lines_of(path), 1):
-        if line.strip():
+        if number > skipped and line.strip():
             cells, place = line.rstrip("\r\n").split(separator), f"{path}, line {number}"
             if len(cells) < len(columns) or any(cell.strip() for cell in cells[len(columns) :]):
                 raise InputError(
                     f"{place}: expected {len(columns)} cells ({', '.join(columns)}), and found {len(cells)}."
                 )
+            all_quoted = all(map(_QUOTED.fullmatch, cells[: len(columns)]))
+            cells = [
+                c[1:-1].replace('""', '"') if all_quoted or ('""' in c and _QUOTED.fullmatch(c)) else c for c in cells
+            ]
             yield Row(place, dict(zip(columns, cells, strict=False)))
 
 
