@@ -132,6 +132,8 @@ def test_bad_arguments_name_their_cause(tiny_folder, tiny, tmp_path):
         Encoder(tiny_folder, window=513)
     with pytest.raises(InputError, match="precision must be one of"):
         Encoder(tiny_folder, precision="fast")
+    with pytest.raises(ModelError, match="device 'gpu' cannot be used"):
+        Encoder(tiny_folder, device="gpu")
     with pytest.raises(ModelError, match="no model folder"):
         Encoder(tmp_path / "missing")
     with pytest.raises(InputError, match="Document 1 must be text"):

@@ -33,12 +33,12 @@ class Plan(NamedTuple):
         size = max(1.0, allowed / 8_000) ** 0.2
         # More hits, or a filter that hides the closest windows, reach down to weaker matches.
         depth = effort**0.5 * (max(k, 10) / 10 * windows / allowed) ** 0.35
-        finalists = k + math.ceil(effort * (10 + k))
+        finalists = k + math.ceil((effort * size) ** 0.5 * (12 + k))
         refined = finalists + math.ceil(effort * size * (50 + 3 * k))
         return cls(
-            cells=min(math.ceil(16 * depth), MOST_PICKS),
+            cells=min(math.ceil(16 * depth * (max(1.0, windows / 8_000) ** 0.2)), MOST_PICKS),
             centroids=min(math.ceil(24 * depth), MOST_PICKS),
-            estimated=math.ceil(3 * size * refined),
+            estimated=math.ceil(3 * size**0.5 * refined),
             refined=refined,
             finalists=finalists,
         )
@@ -91,7 +91,9 @@ def _probe(packed: PackedWindows, query: Query, plan: Plan) -> kernels.Probe:
     )
     largest = book.reach[0] * query.reach[0] + book.reach[1] * query.reach[1]
     units = kernels.TABLE_LIMIT / max(HEADROOM * largest, 1e-30)
-    kernels.probe_centroids(query, units, book.cells, book.guides, book.cell_lists, plan.cells, plan.centroids, probe)
+    kernels.probe_centroids(
+        query, units, book.probed_cells, book.guides, book.cell_lists, plan.cells, plan.centroids, probe
+    )
     return probe
 
 

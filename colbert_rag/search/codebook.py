@@ -17,7 +17,7 @@ import numpy as np
 from ..simd.memory import read_only
 from .build_kernels import add_up
 from .clustering import kmeans, nearest, nearest_in_groups
-from .layout import CENTROID_MASK, Basis, Points, row_depth
+from .layout import CENTROID_MASK, ZERO, Basis, Points, row_depth
 
 NO_TOKEN = -1
 VOCABULARY_LIMIT = 1 << 20
@@ -91,10 +91,18 @@ class Codebook:
         return cell_of.astype(np.int32), np.argsort(cell_of, kind="stable").astype(np.int32), starts
 
     @cached_property
+    def probed_cells(self) -> Points:
+        """The cells with their lengths evened out. A loose cell's mean is short, though its members are not."""
+        rows, factors = self.cells
+        lengths = np.hypot(np.linalg.norm(rows - float(ZERO), axis=1) * factors[:, 0], factors[:, 1]) + 1e-30
+        stretch = np.minimum((np.median(lengths) / lengths) ** 0.7, 2)
+        return Points(rows, read_only((factors * stretch[:, None]).astype(np.float32)))
+
+    @cached_property
     def reach(self) -> tuple[float, float]:
         """The length across the axis, and the height, that hardly any centroid passes."""
         rows, factors = (array[:: len(self) // 2_048 + 1] for array in self.guides)
-        lengths = np.linalg.norm(rows - 64.0, axis=1) * factors[:, 0]
+        lengths = np.linalg.norm(rows - float(ZERO), axis=1) * factors[:, 0]
         return float(np.quantile(lengths, 0.99)), float(np.quantile(np.abs(factors[:, 1]), 0.99))
 
     def absorb(self, vectors: np.ndarray, token_ids: np.ndarray, usage: np.ndarray) -> tuple["Codebook", np.ndarray]:

@@ -14,7 +14,7 @@ from .packed import PackedWindows
 from .score_kernels import score_floats
 from .segment import Batch
 
-DIRECT_VECTORS = 24_000  # scoring this many costs no more than choosing among them
+DIRECT_VECTORS = 24_000  # scoring this many costs no more than choosing among them, in a small index
 VECTORS_PER_TASK = 24_000  # fewer are scored before another thread has woken
 ESCALATION = 3  # times the effort, for a query whose first shortlist looks too short
 SHORT_DOCUMENT = 16  # windows; a hit of no more has all of them scored
@@ -111,16 +111,18 @@ class Searcher:
         if not count:
             return np.zeros(0, np.int64), np.zeros(0)
         query = Query.quantise(vectors, packed.codebook.basis)
+        may_escalate = effort >= 1  # less asks for speed
         effort *= packed.codebook.roughness
         plan = Plan.choose(k, effort, len(allowed), count)
-        if exact or count <= 2 * plan.finalists + DIRECT_VECTORS / packed.mean_length:
+        affordable = DIRECT_VECTORS * max(1.0, len(allowed) / 8_000) ** 0.5 / packed.mean_length
+        if exact or count <= 2 * plan.finalists + affordable:
             rows = np.flatnonzero(allowed)
             share = VECTORS_PER_TASK / packed.mean_length
             parts = parallel_map(lambda span: packed.score(query, rows[span]), slices(len(rows), int(share) + 1))
             return rows, np.concatenate(parts)
         mask = None if count == len(allowed) else allowed
         rows, is_settled = shortlist(packed, query, mask, plan, k)
-        if not is_settled:
+        if may_escalate and not is_settled:
             rows, _ = shortlist(packed, query, mask, Plan.choose(k, ESCALATION * effort, len(allowed), count), k)
         scores = packed.score(query, rows)
         if self._has_long_documents:
