@@ -13,7 +13,7 @@ from .encoding.documents import encode_stream
 from .encoding.runtime import default_device, load_runtime
 from .encoding.tokens import ModelInput
 from .errors import InputError
-from .progress import progress_bar
+from .progress import counted, progress_bar
 from .results import EncodedDocument, Hit, relevance
 from .search.searcher import maxsim
 
@@ -116,9 +116,7 @@ class Encoder:
 
     def _with_progress(self, texts: list[str]) -> Iterator[EncodedDocument]:
         with progress_bar("Encoding", len(texts), "documents", self.progress) as bar:
-            for document in self.stream_documents(texts):
-                yield document
-                bar.update()
+            yield from self.stream_documents(counted(texts, bar))
 
     def __repr__(self) -> str:
         return f"Encoder({self.model!r}, device={self.device!r}, precision={self.precision!r}, window={self.window})"

@@ -3,6 +3,8 @@
 import importlib
 import threading
 import warnings
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from tqdm import TqdmWarning, tqdm
 
@@ -11,6 +13,7 @@ with warnings.catch_warnings(action="ignore", category=TqdmWarning):
     importlib.import_module("tqdm.auto")
 
 QUIET_SECONDS = 3
+T = TypeVar("T")
 
 
 class _Bar(tqdm):
@@ -18,6 +21,13 @@ class _Bar(tqdm):
 
 
 _Bar.set_lock(threading.RLock())
+
+
+def counted(items: Iterable[T], bar: tqdm) -> Iterator[T]:
+    """Advance as input is taken. Results come in bursts, the first of which would make the estimate absurd."""
+    for item in items:
+        yield item
+        bar.update()
 
 
 def progress_bar(label: str, total: int | None, unit: str, shown: bool = True) -> tqdm:

@@ -2,15 +2,14 @@
 
 import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from ..index import LateInteractionIndex
-from ..progress import progress_bar
+from ..progress import counted, progress_bar
 from ..readers.documents import Source, find_sources, numbered_id, read_documents
-from ..results import Document
 from ..storage import codec
 from .output import printable
 
@@ -42,14 +41,8 @@ def index_files(
         progress_bar("Indexing", len(places), "documents") as bar,
     ):
         before = len(index)
-
-        def documents() -> Iterator[Document]:
-            for source in sources:
-                for _, document in read_documents(source, id_column, text_columns):
-                    yield document
-                    bar.update()
-
-        index.add_documents(documents())
+        found = (document for source in sources for _, document in read_documents(source, id_column, text_columns))
+        index.add_documents(counted(found, bar))
         new = len(index) - before
         for source in sources:
             index.delete(_surplus_rows(index, source, places))

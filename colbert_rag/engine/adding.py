@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..arguments import size_of
-from ..progress import progress_bar
+from ..progress import counted, progress_bar
 from . import writing
 from .binding import Binding, bound_to
 from .entries import Entry, Tokens, groups, is_stream
@@ -35,11 +35,10 @@ def _commit(store: Store, binding: Binding, entries: list[Entry], bar: Any) -> N
     encoder = binding.encoder(state) if are_texts or from_encoder else None
 
     def encode(chosen: list[Entry]) -> Iterator[Tokens]:
-        given = (entry.tokens for entry in chosen if entry.tokens)
-        texts = (entry.text or "" for entry in chosen)
+        given = (entry.tokens for entry in counted(chosen, bar) if entry.tokens)
+        texts = (entry.text or "" for entry in counted(chosen, bar))
         for tokens in map(Tokens.of, encoder.stream_documents(texts)) if encoder and are_texts else given:
             yield pooled(tokens, factor)
-            bar.update()
 
     if are_texts or factor > 1:
         changed = [entry for entry in entries if not writing.is_encoded(entry, stored.pop(entry.id, None))]
