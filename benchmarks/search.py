@@ -59,18 +59,22 @@ def run(collection, peers):
 
 def plot(cache):
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     files = sorted(cache.glob("curves-*.json"), key=lambda path: len(path.name))
     figure = Figure(figsize=(5.5 * len(files), 4), layout="constrained")
     for axes, path in zip(figure.subplots(1, len(files), squeeze=False)[0], files, strict=True):
         for engine, points in json.loads(path.read_text()).items():
             colour = f"C{['colbert-rag', *SETTINGS].index(engine)}"
-            axes.plot(*zip(*sorted(points), strict=True), ".-", color=colour, label=engine)
+            axes.plot(*zip(*sorted(points, key=lambda point: point[1]), strict=True), ".-", color=colour, label=engine)
             axes.plot(*points[0], "o", color=colour, markersize=11, fillstyle="none")
         axes.set(
             xscale="log", xlabel="Median search, ms (a ring marks the defaults)", ylabel="Share of the exact top 10"
         )
         axes.set_title(path.stem.removeprefix("curves-"))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.3)
         axes.legend(loc="lower right")
     figure.savefig(cache / "recall-latency.png", dpi=110)
