@@ -19,7 +19,7 @@ def full(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Tiny models must not push the user's own out of the cache of prepared checkpoints."""
+    """The tests' models stay out of the user's cache of prepared checkpoints."""
     os.environ.setdefault("COLBERT_RAG_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 

@@ -1,5 +1,6 @@
 import copy
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import pytest
 from sentence_transformers import MultiVectorEncoder
 
 from colbert_rag import DEFAULT_MODEL, Encoder, InputError, ModelError
-from colbert_rag.encoding import hub, preparing
+from colbert_rag.encoding import hub, prepared, preparing
 
 from . import tiny_models
 from .samples import QUERY, TEXTS, maxsim, run_python, words
@@ -156,6 +157,18 @@ def test_rerank_scores_a_long_text_as_its_best_window(tiny):
 
 def test_encoders_on_one_checkpoint_share_one_model(tiny, tiny_folder):
     assert Encoder(tiny_folder, window=64)._runtime is copy.deepcopy(tiny)._runtime is tiny._runtime
+
+
+def test_the_cache_drops_the_least_recently_used_model(tiny, tmp_path, monkeypatch):
+    model = prepared.Prepared(tiny._runtime.planner.recipe, "", "", 1.0, {"weights": np.zeros(10_000, np.int8)})
+    monkeypatch.setenv("COLBERT_RAG_CACHE", str(tmp_path))
+    monkeypatch.setattr(prepared, "BYTES_KEPT", 25_000)
+    for age, name in enumerate(["used", "idle"]):
+        prepared.write(name, model)
+        os.utime(tmp_path / "prepared" / name, (age, age))
+    prepared.read("used")
+    prepared.write("new", model)
+    assert sorted(path.name for path in (tmp_path / "prepared").iterdir()) == ["new", "used"]
 
 
 def test_a_first_load_is_quiet(tmp_path):

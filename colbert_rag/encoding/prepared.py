@@ -18,7 +18,7 @@ from ..simd.target import instruction_set
 from .tokens import ModelInput, Recipe
 
 LAYOUT_VERSION = 1  # raise it when the arrays, the probes or the recipe change
-MODELS_KEPT = 8
+BYTES_KEPT = 1_500_000_000
 
 
 class Route(Protocol):
@@ -50,6 +50,8 @@ def _cache_folder() -> Path:
 
 def read(name: str) -> Prepared | None:
     entry = _cache_folder() / name
+    with contextlib.suppress(OSError):
+        os.utime(entry)  # the least recently used go first
     try:
         fields = json.loads((entry / "prepared.json").read_bytes())
         arrays = {key: np.asarray(np.load(entry / f"{key}.npy", mmap_mode="r")) for key in fields["int8_arrays"]}
@@ -76,5 +78,8 @@ def write(name: str, prepared: Prepared) -> None:
                     os.fsync(file.fileno())  # half-written weights would give wrong vectors without a sign
             (entry / "prepared.json").write_text(json.dumps(fields))
             entry.rename(cache / name)
-        for old in sorted(cache.iterdir(), key=lambda path: path.stat().st_mtime)[:-MODELS_KEPT]:
-            shutil.rmtree(old)
+        size = 0
+        for used in sorted(cache.iterdir(), key=lambda path: -path.stat().st_mtime):
+            size += sum(file.stat().st_size for file in used.iterdir())
+            if size > BYTES_KEPT and used.name != name:
+                shutil.rmtree(used)
