@@ -47,13 +47,18 @@ def test_training_a_plain_encoder_improves_held_out_ranking(tmp_path, capfd):
     np.testing.assert_allclose(ours.encode_documents("w1, w2")[0], theirs.encode_document(["w1, w2"])[0], atol=1e-5)
 
 
-def test_swapped_labels_are_flagged(tiny_folder, tmp_path):
-    texts = [words(12, seed) for seed in range(300)]
-    swapped = [(" ".join(text.split()[:5]), other, text) for text, other in itertools.pairwise(texts)]
+def test_swapped_labels_are_flagged_and_right_ones_are_not(tiny_folder, tmp_path):
+    texts = [words(12, seed) for seed in range(400)]
+    triples = [
+        (" ".join(text.split()[n % 7 :][:5]), text, other) for n, (text, other) in enumerate(itertools.pairwise(texts))
+    ]
+    good = finetune(triples, tmp_path / "good", tiny_folder, epochs=2, learning_rate=3e-3)
+    assert good.after["excerpt RR@10"] > 0.8 and not good.got_worse
+    swapped = [(query, negative, positive) for query, positive, negative in triples]
     with pytest.warns(UserWarning, match="got WORSE"):
-        report = finetune(swapped, tmp_path / "out", tiny_folder, epochs=3, learning_rate=1e-2)
-    assert report.got_worse
-    assert all(word in str(report) for word in ("before", "after", "nDCG@10", "WORSE"))
+        report = finetune(swapped, tmp_path / "bad", good.output, epochs=2, learning_rate=3e-3)
+    assert report.after["excerpt RR@10"] < report.before["excerpt RR@10"] - 0.2
+    assert all(word in str(report) for word in ("before", "after", "nDCG@10", "WORSE", "swapped"))
 
 
 def test_three_triples_take_a_step_and_never_overwrite_unasked(tiny, tiny_folder, tmp_path):
