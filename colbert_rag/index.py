@@ -11,7 +11,7 @@ from .arguments import as_id, as_ids
 from .encoder import Encoder
 from .engine import adding, entries, reading, upkeep, verification, writing
 from .engine.binding import Binding, Model, Recorded, new_settings, require_match, require_settings
-from .engine.store import Store, temporary_catalog
+from .engine.store import Store, TemporaryCatalog
 from .errors import InputError
 from .results import Document, Explanation, Hit, IndexInfo
 from .retrieval import Ids, Index, Metadatas, Where, parse_where
@@ -37,7 +37,7 @@ class LateInteractionIndex(Index):
     def __init__(
         self, model: Model = Recorded.MODEL, *, bits: int = 4, pool_factor: int = 1, progress: bool = True
     ) -> None:
-        settings, catalog = new_settings(model, bits, pool_factor), temporary_catalog(TIMEOUT)
+        settings, catalog = new_settings(model, bits, pool_factor), TemporaryCatalog(TIMEOUT)
         catalog.create(settings)
         self._attach(Store(catalog), model, progress, path=None)
 
@@ -58,7 +58,7 @@ class LateInteractionIndex(Index):
         """
         settings, catalog = new_settings(model, bits, pool_factor), Catalog(_folder(path), timeout)
         if not catalog.exists():
-            if Binding(model).is_named and not isinstance(model, Encoder):
+            if isinstance(model, str | os.PathLike):
                 model = Encoder(str(settings.model))  # a mistyped name must not be recorded
             catalog.create(settings)
         index = cls.__new__(cls)

@@ -1,4 +1,4 @@
-"""Index: the calls that a single index and a sharded one share, and all that the adapters rely on."""
+"""Index: the interface that the adapters rely on, and the calls that are built on it."""
 
 import abc
 import itertools

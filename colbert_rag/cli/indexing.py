@@ -44,8 +44,7 @@ def index_files(
         found = (document for source in sources for _, document in read_documents(source, id_column, text_columns))
         index.add_documents(counted(found, bar))
         new = len(index) - before
-        for source in sources:
-            index.delete(_surplus_rows(index, source, places))
+        index.delete([id for source in sources for id in _surplus_rows(index, source, places)])
         return f"Read {len(places):,} documents, {new:,} of them new. The index holds {len(index):,}."
 
 

@@ -69,7 +69,8 @@ def _is_bound(state: State) -> bool:
 
 
 def _made(encoder: Encoder, state: State) -> bool:
-    return not _is_bound(state) or (encoder.fingerprint, encoder.window) == state.settings[-2:]
+    settings = state.settings
+    return not _is_bound(state) or (encoder.fingerprint, encoder.window) == (settings.fingerprint, settings.window)
 
 
 def require_match(encoder: Encoder, state: State) -> None:

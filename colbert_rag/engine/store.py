@@ -34,7 +34,7 @@ class Store:
     def writable(self) -> Home:
         with self._copying:
             if self._borrowed:
-                private = temporary_catalog(self.home.catalog.timeout)
+                private = TemporaryCatalog(self.home.catalog.timeout)
                 private.replace_with(self.home.catalog)
                 self.home, self._borrowed = Home.of(private), False
             return self.home
@@ -44,7 +44,7 @@ class Store:
         self.home = Home.of(self.home.catalog)  # lets go of the mapped files
 
 
-class _TemporaryCatalog(Catalog):
+class TemporaryCatalog(Catalog):
     def __init__(self, timeout: float) -> None:
         super().__init__(Path(tempfile.mkdtemp(prefix="colbert-rag-")).resolve(), timeout, durable=False)
         self._remove = weakref.finalize(self, _remove_folder, self.folder, os.getpid())
@@ -52,10 +52,6 @@ class _TemporaryCatalog(Catalog):
     def close(self) -> None:
         super().close()
         self._remove()
-
-
-def temporary_catalog(timeout: float) -> Catalog:
-    return _TemporaryCatalog(timeout)
 
 
 def _remove_folder(folder: Path, owner: int) -> None:

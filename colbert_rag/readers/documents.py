@@ -34,7 +34,8 @@ def find_sources(inputs: Iterable[Path]) -> tuple[list[Source], list[Path]]:
         for path in sorted(given.rglob("*")) if given.is_dir() else [given]:
             inside = path.relative_to(given)
             if any(part.startswith(".") for part in inside.parts):
-                skipped += [path] * (len(inside.parts) == 1 or not any(p.startswith(".") for p in inside.parts[:-1]))
+                if not any(part.startswith(".") for part in inside.parts[:-1]):  # a hidden folder is named once
+                    skipped.append(path)
             elif path.is_file() and kind_of(path) in PLAIN_TEXT + DELIMITED + JSON_LINES:
                 sources.append(Source(path, Path(given.resolve().name, inside).as_posix()))
             elif path == given:

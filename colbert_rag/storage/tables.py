@@ -112,17 +112,11 @@ class Tables:
             for (key,) in self.connection.execute(f"SELECT key FROM documents WHERE id IN ({marks})", chunk)
         ]
 
-    def documents_between(self, after: int, before: int) -> Iterator[DocumentRow]:
-        return map(
-            DocumentRow._make,
-            self.rows("documents", "WHERE key > ? AND key < ? ORDER BY key", (after, before)),
-        )
-
     def metadata_since(self, key: int, generation: int) -> Iterator[tuple[int, dict[Any, Any]]]:
         """Of the documents past that key, and of the others revised after that generation."""
-        added = self.documents_between(key, self.state.next_key)
+        added = self.rows("documents", "WHERE key > ? AND key < ? ORDER BY key", (key, self.state.next_key))
         revised = self.rows("documents", "WHERE revised > 0 AND revised > ? AND +key <= ?", (generation, key))
-        for row in itertools.chain(added, map(DocumentRow._make, revised)):
+        for row in map(DocumentRow._make, itertools.chain(added, revised)):
             yield row.key, codec.load(row.metadata)
 
     def keys(self) -> list[int]:
