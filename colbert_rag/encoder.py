@@ -1,16 +1,18 @@
 """Encoder: text to token vectors with a ColBERT checkpoint."""
 
+import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import limits
 from .arguments import as_text, as_texts
+from .devices import default_device
 from .encoding.documents import encode_stream
-from .encoding.runtime import default_device, load_runtime
+from .encoding.runtime import load_runtime
 from .encoding.tokens import ModelInput
 from .errors import InputError
 from .progress import counted, progress_bar
@@ -20,6 +22,14 @@ from .search.searcher import maxsim
 DEFAULT_MODEL = "colbert-ir/colbertv2.0"
 DEFAULT_WINDOW = 300
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
+
+
+class _Options(NamedTuple):
+    """As they were asked for, since another machine may resolve them otherwise."""
+
+    device: str | None
+    precision: str
+    trust_remote_code: bool
 
 
 class Encoder:
@@ -44,7 +54,7 @@ class Encoder:
             raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
         self.model = model_name(model)
         self.device, self.progress = default_device() if device is None else str(device), progress
-        self._options = device, precision, trust_remote_code
+        self._options = _Options(device, precision, trust_remote_code)
         self._runtime = load_runtime(self.model, revision, self.device, precision, trust_remote_code)
         self.revision = None if Path(self.model).is_dir() else self._runtime.folder.name
         planner = self._runtime.planner
@@ -123,13 +133,13 @@ class Encoder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and other processes load the checkpoint by name."""
-        device, precision, trusted = self._options
-        keywords = {"revision": self.revision, "trust_remote_code": trusted, "progress": self.progress}
-        return _rebuild, ((self.model, device, precision, self.window), keywords)
+        return self._rebuilder(self._options.device), ()
 
-
-def _rebuild(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Encoder:
-    return Encoder(*arguments, **keywords)
+    def _rebuilder(self, device: str | None) -> Callable[[], "Encoder"]:
+        options = self._options._replace(device=device)._asdict()
+        return functools.partial(
+            Encoder, self.model, window=self.window, revision=self.revision, progress=self.progress, **options
+        )
 
 
 def model_name(model: object) -> str:

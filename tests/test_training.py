@@ -11,7 +11,7 @@ from sentence_transformers import MultiVectorEncoder
 
 from colbert_rag import Encoder, InputError, LateInteractionIndex, finetune
 from colbert_rag.readers.examples import Example, read_examples, text_lookup
-from colbert_rag.training import fitting, preparing
+from colbert_rag.training import fitting, passes, preparing
 from colbert_rag.training.model import Preprocessor, load_for_training
 
 from . import tiny_models
@@ -125,7 +125,7 @@ def test_mining_never_chooses_a_positive_or_a_copy_of_one(encoder):
     index, dough = LateInteractionIndex(encoder), TEXTS["dough"]
     index.add([*TEXTS.values(), dough.upper(), f"Tip: {dough} Then bake.", dough[:45]])
     pairs = [Example("bread dough", dough), Example("bread dough", TEXTS["rye"])]
-    mined = preparing.with_mined_negatives(pairs, index, 5, progress=False)
+    mined = preparing.with_mined_negatives(pairs, preparing.positives_by_query(pairs), index, 5, progress=False)
     assert [set(example.negatives) for example in mined] == [{TEXTS["sea"], TEXTS["train"]}] * 2
 
 
@@ -157,6 +157,47 @@ def test_training_and_indexing_make_the_same_vectors(tiny_folder):
             output = model(Preprocessor(model, 300)(texts, task), task=task)
         for vectors, mask, wanted in zip(output["token_embeddings"], output["attention_mask"], expected, strict=True):
             np.testing.assert_allclose(vectors[mask.bool()], wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("kept_tokens", [100_000, 50], ids=["kept", "computed twice"])
+def test_passes_give_the_gradients_of_one_padded_batch(tiny_folder, monkeypatch, kept_tokens):
+    monkeypatch.setattr(passes, "CPU_PASS_TOKENS", 100)
+    rows = [Example(words(3 + 11 * n, n), words(90 - 20 * n, n), (words(5 + 9 * n, 9 + n),)) for n in range(5)]
+    model = load_for_training(tiny_folder, None).eval()
+    loss, preprocess = (
+        fitting.OwnPositivesMaskedLoss(model, rows, preparing.positives_by_query(rows)),
+        Preprocessor(model, 300),
+    )
+    columns = zip(*((row.query, row.positive, *row.negatives) for row in rows), strict=True)
+    features = [preprocess(texts, "document" if n else "query") for n, texts in enumerate(columns)]
+
+    def gradients():
+        model.zero_grad()
+        loss(features, torch.arange(5)).backward()
+        return torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
+
+    expected, in_passes = gradients(), passes.Passes(model[0], "cpu")
+    in_passes.budget.size = kept_tokens
+    with in_passes.installed():
+        torch.testing.assert_close(gradients(), expected, atol=1e-4, rtol=1e-3)
+
+
+def test_a_step_that_runs_out_of_memory_is_taken_again(tiny_folder, tmp_path, monkeypatch):
+    whole, backward, calls = (
+        finetune(translations(40), tmp_path / "a", tiny_folder),
+        torch.Tensor.backward,
+        itertools.count(),
+    )
+
+    def fail_the_second(*arguments, **options):
+        backward(*arguments, **options)
+        if next(calls) == 1:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr(torch.Tensor, "backward", fail_the_second)
+    assert finetune(translations(40), tmp_path / "b", tiny_folder).losses == whole.losses
+    assert next(calls) == len(whole.losses) + 1
+    assert Encoder(tmp_path / "b").fingerprint == Encoder(tmp_path / "a").fingerprint
 
 
 def test_every_form_of_the_data_reads_alike(tmp_path):

@@ -1,35 +1,31 @@
 """Documents to vectors, a few windows at a time, so that memory does not follow the input's length."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from ..results import EncodedDocument
-from ..threads import slices, thread_count
+from .prepared import Route
 from .runtime import Runtime
-from .tokens import ModelInput
-
-TOKENS_PER_THREAD = 8_192  # enough that threads seldom wait for each other at the end of a group
+from .tokens import ModelInput, batches
 
 
 def encode_stream(runtime: Runtime, texts: Iterable[str], window: int) -> Iterator[EncodedDocument]:
-    budget = TOKENS_PER_THREAD * thread_count()
     group: list[list[ModelInput]] = []
     tokens = 0
     for text in texts:
         group.append(runtime.planner.windows(text, window))
         tokens += sum(len(item.ids) for item in group[-1])
-        if tokens >= budget:
+        if tokens >= runtime.route.group_tokens:
             yield from _encode_group(runtime.route, group)
             group, tokens = [], 0
     yield from _encode_group(runtime.route, group)
 
 
-def _encode_group(
-    route: Callable[[list[ModelInput]], list[np.ndarray]], group: list[list[ModelInput]]
-) -> Iterator[EncodedDocument]:
+def _encode_group(route: Route, group: list[list[ModelInput]]) -> Iterator[EncodedDocument]:
     inputs = [item for windows in group for item in windows]
-    outputs = (vectors for span in slices(len(inputs), 1_024) for vectors in route(inputs[span]))
+    spans = batches([len(item.ids) for item in inputs], 2 * route.group_tokens)
+    outputs = (vectors for span in spans for vectors in route(inputs[span]))
     for windows in group:
         yield assemble(windows, [next(outputs)[item.kept] for item in windows])
 

@@ -13,6 +13,7 @@ from .bert_kernels import FINISHED, NO_TICKET, Linear, Weights, Work, forward
 from .tokens import ModelInput, batches
 
 BATCH_TOKENS = 384  # larger batches spill their activations out of the cache and gain nothing
+TOKENS_PER_THREAD = 8_192  # enough that threads seldom wait for each other at the end of a group
 LARGEST_TEAM = 8  # more threads than this on one short batch would mostly wait for each other
 
 
@@ -37,6 +38,7 @@ class Int8Route:
         )
         self._widest = max(linear.outputs.shape[2] for linear in linears)
         self._buffers = Buffers()
+        self.group_tokens = TOKENS_PER_THREAD * thread_count()
 
     def __call__(self, inputs: Sequence[ModelInput]) -> list[np.ndarray]:
         groups = [inputs[span] for span in batches([len(item.ids) for item in inputs], BATCH_TOKENS)]

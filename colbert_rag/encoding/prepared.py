@@ -25,6 +25,7 @@ class Route(Protocol):
     """A way to run the model: one (tokens, dim) float32 array for each input."""
 
     precision: str
+    group_tokens: int  # how many it would best be given at once
 
     def __call__(self, inputs: Sequence[ModelInput]) -> list[np.ndarray]: ...
 

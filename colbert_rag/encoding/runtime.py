@@ -1,6 +1,5 @@
 """A loaded model, shared by every Encoder on the same checkpoint, device and precision."""
 
-import sys
 import threading
 import weakref
 from dataclasses import dataclass
@@ -24,15 +23,6 @@ _loaded: weakref.WeakValueDictionary[tuple[str, str], Runtime] = weakref.WeakVal
 _loading = threading.Lock()
 
 
-def default_device() -> str:
-    # Importing torch takes seconds, and Linux shows whether it could find a GPU: NVIDIA, AMD or under WSL.
-    if sys.platform == "linux" and not any(Path("/dev", node).exists() for node in ("nvidiactl", "kfd", "dxg")):
-        return "cpu"
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-
-
 def load_runtime(name: str, revision: str | None, device: str, precision: str, trust_remote_code: bool) -> Runtime:
     with _loading:
         folder = hub.cached_folder(name, revision)
@@ -40,6 +30,7 @@ def load_runtime(name: str, revision: str | None, device: str, precision: str, t
             return runtime
         # Imported late: it brings in transformers, which takes seconds that a prepared model never pays.
         from .preparing import prepare
+        from .torch_route import TorchRoute, on_every_gpu
 
         folder = hub.complete_folder(name, revision, trust_remote_code)
         entry = prepared.entry_name(folder, precision)
@@ -48,6 +39,8 @@ def load_runtime(name: str, revision: str | None, device: str, precision: str, t
             prepared.write(entry, model)
             if runtime := _ready(folder, device, precision):  # mapped from the cache, so torch's copy can go
                 return runtime
+        if isinstance(route, TorchRoute):
+            route = on_every_gpu(route, device)
         return _share(entry, device, model, route, folder)
 
 

@@ -113,3 +113,12 @@ def batches(lengths: Sequence[int], budget: int) -> Iterator[slice]:
         used += length
     if start < len(lengths):
         yield slice(start, len(lengths))
+
+
+def padded_batches(lengths: Sequence[int], tokens: int) -> Iterator[list[int]]:
+    """Positions, longest first, in batches that fit in that many tokens once they are padded to their first."""
+    order, start = sorted(range(len(lengths)), key=lambda position: -lengths[position]), 0
+    while start < len(order):
+        count = max(1, tokens // lengths[order[start]])
+        yield order[start : start + count]
+        start += count

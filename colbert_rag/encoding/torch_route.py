@@ -1,37 +1,53 @@
 """The reference route: the checkpoint's own torch modules, on any backbone and device."""
 
+import copy
+import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from sentence_transformers.base.modules import Dense, Normalize
 
-from .tokens import ModelInput
+from ..devices import Budget
+from ..threads import parallel_map
+from .tokens import ModelInput, padded_batches
 
 CPU_BATCH_TOKENS = 1_024
 DEVICE_BATCH_TOKENS = 32_768
+BATCHES_IN_GROUP = 8  # enough to sort into batches with little padding
 
 
 class TorchRoute:
     def __init__(self, model: Any, device: str = "cpu", precision: str = "float32") -> None:
         """Takes over `model`, a MultiVectorEncoder, moving its backbone to the device and precision."""
         self.precision = precision
-        self.device = torch.device(device)
-        self.backbone = model[0].auto_model.to(self.device, getattr(torch, precision)).eval()
+        self.backbone = model[0].auto_model.to(device, getattr(torch, precision)).eval()
+        self.device = self.backbone.device  # with its number, since each thread has its own current GPU
         self.normalised = any(isinstance(module, Normalize) for module in model)
         self._dense_layers = [module.to(self.device) for module in model if isinstance(module, Dense)]
         self._padding_id = self.backbone.config.pad_token_id or 0
-        self._batch_tokens = CPU_BATCH_TOKENS if self.device.type == "cpu" else DEVICE_BATCH_TOKENS
+        self._budget = Budget(CPU_BATCH_TOKENS if device == "cpu" else DEVICE_BATCH_TOKENS)
+        self.group_tokens = BATCHES_IN_GROUP * self._budget.size
 
     def __call__(self, inputs: Sequence[ModelInput]) -> list[np.ndarray]:
-        waiting = sorted(range(len(inputs)), key=lambda i: len(inputs[i].ids))
         results: dict[int, np.ndarray] = {}
-        while waiting:
-            batch = waiting[-max(1, self._batch_tokens // len(inputs[waiting[-1]].ids)) :]
-            results.update(zip(batch, self._run([inputs[i] for i in batch]), strict=True))
-            del waiting[-len(batch) :]
-        return [results[i] for i in range(len(inputs))]
+
+        def finish(tokens: int) -> None:
+            waiting = [position for position in range(len(inputs)) if position not in results]
+            for batch in padded_batches([len(inputs[position].ids) for position in waiting], tokens):
+                positions = [waiting[number] for number in batch]
+                results.update(zip(positions, self._run([inputs[position] for position in positions]), strict=True))
+
+        self._budget.spend(finish)
+        return [results[position] for position in range(len(inputs))]
+
+    def copied_to(self, device: str) -> Self:
+        route = copy.deepcopy(self)
+        route.device = torch.device(device)
+        for module in (route.backbone, *route._dense_layers):
+            module.to(device)
+        return route
 
     def project(self, hidden: torch.Tensor) -> torch.Tensor:
         features = {"token_embeddings": hidden.float()}
@@ -54,3 +70,28 @@ class TorchRoute:
         if self.normalised:
             vectors = torch.nn.functional.normalize(vectors, dim=-1)
         return [rows[: len(item.ids)] for rows, item in zip(vectors.cpu().numpy(), inputs, strict=True)]
+
+
+class SharedRoute:
+    """Shares large inputs among several GPUs. The model is copied to one when it is first needed there."""
+
+    def __init__(self, first: TorchRoute, others: Sequence[str]) -> None:
+        self.precision, self.group_tokens = first.precision, first.group_tokens * (1 + len(others))
+        self._routes, self._idle, self._copying = [first], list(others), threading.Lock()
+
+    def __call__(self, inputs: Sequence[ModelInput]) -> list[np.ndarray]:
+        wanted = max(1, sum(len(item.ids) for item in inputs) // DEVICE_BATCH_TOKENS)
+        with self._copying:
+            while self._idle and len(self._routes) < wanted:
+                self._routes.append(self._routes[0].copied_to(self._idle.pop()))
+        count = min(wanted, len(self._routes))
+        parts = parallel_map(lambda number: self._routes[number](inputs[number::count]), range(count))
+        return [parts[position % count][position // count] for position in range(len(inputs))]
+
+
+def on_every_gpu(route: TorchRoute, device: str) -> TorchRoute | SharedRoute:
+    """Plain "cuda" means all of them, and "cuda:1" just that one."""
+    if device != "cuda" or torch.cuda.device_count() < 2:
+        return route
+    others = set(range(torch.cuda.device_count())) - {torch.cuda.current_device()}
+    return SharedRoute(route, [f"cuda:{number}" for number in sorted(others, reverse=True)])

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import math
 import os
+import random
 import shutil
 import warnings
 from pathlib import Path
@@ -12,9 +13,9 @@ from typing import Any
 from transformers import set_seed
 
 from .. import limits
+from ..devices import default_device
 from ..encoder import DEFAULT_MODEL, DEFAULT_WINDOW, Encoder, model_name
 from ..encoding import checkpoint, hub
-from ..encoding.runtime import default_device
 from ..errors import InputError
 from ..readers.examples import Example, Texts, read_examples, text_lookup
 from ..retrieval import Index
@@ -24,7 +25,7 @@ from .fitting import Schedule, fit
 from .model import Preprocessor, load_for_training
 
 PathLike = str | os.PathLike[str]
-TUNING_RATE, FRESH_RATE = 1e-5, 1e-4  # for a ColBERT checkpoint, and for a plain encoder
+TUNING_RATE, FRESH_RATE = 3e-5, 1e-4  # for a ColBERT checkpoint, and for a plain encoder
 EXAM_NEGATIVES = 4
 MOST_NEGATIVES = 7
 CARD = """---
@@ -72,6 +73,8 @@ def finetune(
     """
     output, device = Path(output).expanduser().resolve(), device or default_device()
     _require_free(output, overwrite)
+    if device not in ("cpu", "cuda", "cuda:0", "mps"):  # the trainer always takes the first
+        raise InputError(f"Training runs on cpu, cuda or mps, not {device!r}. CUDA_VISIBLE_DEVICES chooses a GPU.")
     if not (0 < epochs < math.inf and 0 < (learning_rate or 1) < math.inf and learning_rate != 0 and 0 <= holdout < 1):
         raise InputError("epochs and learning_rate must be above 0, and holdout at least 0 and under 1.")
     for name, value, least in (
@@ -95,9 +98,12 @@ def finetune(
             raise InputError(f"{query!r:.80}: {error}") from error
 
     training, held_out = preparing.hold_out(examples, holdout, seed)
+    if epochs < 1:  # so that no negative is mined or scored for a row that is never reached
+        training, epochs = random.Random(seed).sample(training, math.ceil(epochs * len(training))), 1
     if index is not None:
-        training = preparing.with_mined_negatives(training, index, negatives or 1 + 2 * bool(teacher), progress)
-        held_out = preparing.with_mined_negatives(held_out, index, EXAM_NEGATIVES, progress)
+        wanted = negatives or (3 if teacher else 1)
+        training = preparing.with_mined_negatives(training, positives, index, wanted, progress)
+        held_out = preparing.with_mined_negatives(held_out, positives, index, EXAM_NEGATIVES, progress)
     rows = _rows(training, negatives, teacher is not None, batch_size, seed)
     if teacher is not None:
         rows = preparing.with_teacher_scores(rows, model_name(teacher), device, progress)

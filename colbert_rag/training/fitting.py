@@ -17,13 +17,14 @@ from sentence_transformers.multi_vector_encoder.losses import (
 from sentence_transformers.multi_vector_encoder.scoring import colbert_scores
 from transformers import PrinterCallback, TrainerCallback
 
+from ..devices import Budget
 from ..encoding.checkpoint import quiet_loading
 from ..progress import progress_bar
 from ..readers.examples import Example
 from .model import Preprocessor
+from .passes import Passes
 
 CHECKPOINT_SECONDS = 300
-CPU_MINI_BATCH = 4  # documents in one pass; each pass is cut to its longest, so little padding is computed
 
 
 class Schedule(NamedTuple):
@@ -36,8 +37,8 @@ class Schedule(NamedTuple):
 class OwnPositivesMaskedLoss(MultiVectorMultipleNegativesRankingLoss):
     """Softmax cross-entropy over MaxSim, with in-batch negatives less the query's other positives."""
 
-    def __init__(self, model: Any, rows: Sequence[Example], positives: dict[str, set[str]], **options: Any) -> None:
-        super().__init__(model, similarity_fct=self._masked_scores, **options)
+    def __init__(self, model: Any, rows: Sequence[Example], positives: dict[str, set[str]]) -> None:
+        super().__init__(model, similarity_fct=self._masked_scores)
         self._rows, self._positives = rows, positives
 
     def forward(self, features: Any, labels: torch.Tensor) -> torch.Tensor:
@@ -57,6 +58,17 @@ class OwnPositivesMaskedLoss(MultiVectorMultipleNegativesRankingLoss):
 
 
 class _Trainer(MultiVectorEncoderTrainer):
+    budget: Budget
+
+    def training_step(self, model: Any, inputs: dict[str, Any], *args: Any, **options: Any) -> torch.Tensor:
+        step = super().training_step
+
+        def attempt(_: int) -> torch.Tensor:
+            model.zero_grad()  # an attempt that ran out of memory leaves part of a gradient
+            return step(model, dict(inputs), *args, **options)
+
+        return self.budget.spend(attempt)
+
     def add_model_card_callback(self, default_args_dict: dict[str, Any]) -> None:
         """The stock card quotes training rows, and looks their dataset up on the Hub."""
 
@@ -93,12 +105,7 @@ def fit(
     columns = {"query": [row.query for row in rows], "positive": [row.positive for row in rows]}
     columns |= {f"negative_{n}": [row.negatives[n] for row in rows] for n in range(len(rows[0].negatives))}
     dataset = Dataset.from_dict(columns | {"label": [row.scores if distils else n for n, row in enumerate(rows)]})
-    options = {"mini_batch_size": CPU_MINI_BATCH if on_cpu else None}
-    loss = (
-        MultiVectorDistillKLDivLoss(model, **options)
-        if distils
-        else OwnPositivesMaskedLoss(model, rows, positives, **options)
-    )
+    loss = MultiVectorDistillKLDivLoss(model) if distils else OwnPositivesMaskedLoss(model, rows, positives)
     on_cuda = device.startswith("cuda")
     has_bfloat16 = (
         torch.cpu.get_capabilities().get("avx512_bf16") if on_cpu else on_cuda and torch.cuda.is_bf16_supported()
@@ -121,6 +128,7 @@ def fit(
         report_to="none",
         disable_tqdm=True,
     )
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # the losses see a whole batch, which DataParallel would split
     model._model_card_text = "A checkpoint of an unfinished run."
     collator = MultiVectorEncoderDataCollator(preprocess_fn=preprocess)
     trainer = _Trainer(model, arguments, dataset, loss=loss, data_collator=collator, callbacks=[_Pace(progress)])
@@ -128,6 +136,8 @@ def fit(
     # The trainer writes its state last, so a checkpoint without it is only half written.
     whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json") if state.stat().st_size]
     latest = max(whole, key=lambda path: int(path.name.split("-")[1]), default=None)
-    with quiet_loading():
+    passes = Passes(model[0], device)
+    trainer.budget = passes.budget
+    with quiet_loading(), passes.installed():
         trainer.train(resume_from_checkpoint=latest and str(latest))
     return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]

@@ -44,9 +44,10 @@ def _phrases(text: str) -> set[tuple[str, ...]]:
     return {tuple(words[start : start + 3]) for start in range(max(1, len(words) - 2))}
 
 
-def with_mined_negatives(examples: list[Example], index: Index, count: int, progress: bool) -> list[Example]:
+def with_mined_negatives(
+    examples: list[Example], positives: dict[str, set[str]], index: Index, count: int, progress: bool
+) -> list[Example]:
     """Give pairs the index's best hits that are neither a known positive nor a copy of one."""
-    positives = positives_by_query(examples)
     queries, mined = list(dict.fromkeys(e.query for e in examples if not e.negatives)), {}
     with progress_bar("Mining negatives", len(queries), "queries", progress) as bar:
         for span in slices(len(queries), 64):
