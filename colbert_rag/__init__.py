@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         InputError,
         LockedError,
         ModelError,
+        ShardError,
         StorageError,
     )
     from .evaluation import Evaluation, evaluate
@@ -41,6 +42,7 @@ __all__ = [
     "LockedError",
     "Match",
     "ModelError",
+    "ShardError",
     "Shelf",
     "StorageError",
     "evaluate",

@@ -1,8 +1,10 @@
 """Checks of what callers pass, shared by every entry point."""
 
 import numbers
+import os
 import uuid
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,15 @@ def as_id(id: object) -> str:
 
 def as_ids(ids: str | Iterable[str]) -> list[str]:
     return [as_id(id) for id in several(ids, "ids")]
+
+
+def as_folder(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise InputError(f"path must name a folder, not {path!r}.")
+    folder = Path(path).expanduser().resolve()
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and an index is a folder.")
+    return folder
 
 
 def several(items: Any, name: str) -> Iterable[Any]:

@@ -27,3 +27,7 @@ class IncompatibleError(ColBERTError):
 
 class StorageError(ColBERTError, OSError):
     """The operating system refused a read or a write, as on a full or read-only disk."""
+
+
+class ShardError(ColBERTError):
+    """A shard is down, or the cluster could not finish a job."""

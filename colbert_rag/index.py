@@ -7,16 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from .arguments import as_id, as_ids
+from .arguments import as_folder, as_ids
 from .encoder import Encoder
-from .engine import adding, entries, reading, upkeep, verification, writing
-from .engine.binding import Binding, Model, Recorded, new_settings, require_match, require_settings
+from .engine import adding, entries, explaining, reading, upkeep, verification, writing
+from .engine.binding import Binding, Model, Recorded, Signature, new_settings, require_match, require_settings
 from .engine.store import Store, TemporaryCatalog
-from .errors import InputError
-from .results import Document, Explanation, Hit, IndexInfo
+from .errors import IncompatibleError, InputError
+from .results import Document, Hit, IndexInfo
 from .retrieval import Ids, Index, Metadatas, Where, parse_where
 from .shelf import Shelf
-from .storage.catalog import Catalog
+from .storage.catalog import SHARDS_NAME, Catalog
 from .storage.filters import tested_keys
 from .storage.state import State
 from .threads import slices
@@ -31,15 +31,21 @@ class LateInteractionIndex(Index):
 
     The constructor makes a scratch index, which lasts until it is closed unless it is saved.
     `model` is a hub name, a folder, an Encoder, or None for vectors only. `bits` is 4 or 2 for each
-    stored dimension, and `pool_factor=2` keeps half the vectors.
+    stored dimension, and `pool_factor=2` keeps half the vectors. `device` is a GPU if there is one.
     """
 
     def __init__(
-        self, model: Model = Recorded.MODEL, *, bits: int = 4, pool_factor: int = 1, progress: bool = True
+        self,
+        model: Model = Recorded.MODEL,
+        *,
+        bits: int = 4,
+        pool_factor: int = 1,
+        device: str | None = None,
+        progress: bool = True,
     ) -> None:
         settings, catalog = new_settings(model, bits, pool_factor), TemporaryCatalog(TIMEOUT)
         catalog.create(settings)
-        self._attach(Store(catalog), model, progress, path=None)
+        self._attach(Store(catalog), Binding(model, device), progress, path=None)
 
     @classmethod
     def open(
@@ -50,6 +56,7 @@ class LateInteractionIndex(Index):
         bits: int | None = None,
         pool_factor: int | None = None,
         timeout: float = TIMEOUT,
+        device: str | None = None,
         progress: bool = True,
     ) -> Self:
         """A live folder, made if it is missing. Every write is durable when it returns.
@@ -59,27 +66,33 @@ class LateInteractionIndex(Index):
         settings, catalog = new_settings(model, bits, pool_factor), Catalog(_folder(path), timeout)
         if not catalog.exists():
             if isinstance(model, str | os.PathLike):
-                model = Encoder(str(settings.model))  # a mistyped name must not be recorded
+                model = Encoder(str(settings.model), device)  # a mistyped name must not be recorded
             catalog.create(settings)
         index = cls.__new__(cls)
-        index._attach(Store(catalog), model, progress, catalog.folder)
+        index._attach(Store(catalog), Binding(model, device), progress, catalog.folder)
         require_settings(index._state().settings, bits=bits, pool_factor=pool_factor)
         return index
 
     @classmethod
     def load(
-        cls, path: PathLike, model: Model = Recorded.MODEL, *, timeout: float = TIMEOUT, progress: bool = True
+        cls,
+        path: PathLike,
+        model: Model = Recorded.MODEL,
+        *,
+        timeout: float = TIMEOUT,
+        device: str | None = None,
+        progress: bool = True,
     ) -> Self:
         """A saved index. It is read in place, and changes stay private until `save`."""
         catalog = Catalog(_folder(path), timeout)
         if not catalog.exists():
             raise InputError(f"There is no index in {catalog.folder}.")
         index = cls.__new__(cls)
-        index._attach(Store(catalog, borrowed=True), model, progress, path=None)
+        index._attach(Store(catalog, borrowed=True), Binding(model, device), progress, path=None)
         return index
 
-    def _attach(self, store: Store, model: Model, progress: bool, path: Path | None) -> None:
-        self._store, self._binding, self._progress = store, Binding(model), progress
+    def _attach(self, store: Store, binding: Binding, progress: bool, path: Path | None) -> None:
+        self._store, self._binding, self._progress = store, binding, progress
         self.path = path  # the live folder, if there is one
         state = self._state()
         if self._binding.is_named:
@@ -145,14 +158,6 @@ class LateInteractionIndex(Index):
         with catalog.write() as tables:
             return writing.delete(tables, catalog.arrays, tables.keys())
 
-    def explain(self, query: str, id: str) -> Explanation:
-        """Each query token's best match in a document, as characters of its text."""
-        encoder, home = self.encoder, self._store.home
-        (vectors,) = encoder.encode_queries([query])
-        with home.catalog.read() as tables:
-            require_match(encoder, tables.state)
-            return reading.explain(home, tables, encoder, query, vectors, as_id(id))
-
     def shelf(self, name: str) -> Shelf:
         return Shelf(self._store, name)
 
@@ -169,7 +174,7 @@ class LateInteractionIndex(Index):
 
     def reencode(self, model: str | os.PathLike[str] | Encoder) -> None:
         """Encode every stored text again with another model. The index changes in one commit, or not at all."""
-        encoder = model if isinstance(model, Encoder) else Encoder(model)
+        encoder = model if isinstance(model, Encoder) else Encoder(model, self._binding.device)
         catalog, before = self._store.writable().catalog, self._state()
         settings = before.settings
         if bare := next((document for document in self if document.text is None), None):
@@ -181,7 +186,7 @@ class LateInteractionIndex(Index):
             with catalog.read() as old, fresh._store.home.catalog.write() as new:
                 new.put("shelves", old.rows("shelves"))
             catalog.replace_with(fresh._store.home.catalog, expected=before)
-        self._binding = Binding(encoder)
+        self._binding = Binding(encoder, self._binding.device)
 
     def compact(self) -> None:
         """Merge segments and reclaim the space of deleted documents now, rather than when it falls due."""
@@ -222,13 +227,19 @@ class LateInteractionIndex(Index):
         return f"LateInteractionIndex({'scratch' if self.path is None else repr(str(self.path))})"
 
     def _search(
-        self, queries: Sequence[np.ndarray], request: reading.Request, encoder: Encoder | None
+        self, queries: Sequence[np.ndarray], request: reading.Request, encoder: Encoder | Signature | None
     ) -> list[list[Hit]]:
         home = self._store.home
         with home.catalog.read() as tables:
             if encoder:
                 require_match(encoder, tables.state)
-            return reading.search(home, tables, queries, request)
+            return reading.search(home, tables, queries, request, self._binding.device)
+
+    def _compare(self, query: np.ndarray, id: str, encoder: Encoder | Signature) -> explaining.Comparison:
+        home = self._store.home
+        with home.catalog.read() as tables:
+            require_match(encoder, tables.state)
+            return explaining.compare(home, tables, query, id)
 
     def _state(self) -> State:
         with self._store.home.catalog.read() as tables:
@@ -247,9 +258,7 @@ def resolve_index(index: Index | None = None, path: PathLike | None = None, **op
 
 
 def _folder(path: PathLike) -> Path:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise InputError(f"path must name a folder, not {path!r}.")
-    folder = Path(path).expanduser().resolve()
-    if folder.is_file():
-        raise InputError(f"{folder} is a file, and an index is a folder.")
+    folder = as_folder(path)
+    if (folder / SHARDS_NAME).exists():
+        raise IncompatibleError(f"{folder} holds a sharded index. Open it with colbert_rag.distributed.ShardedIndex.")
     return folder

@@ -12,8 +12,9 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from . import limits
-from .arguments import as_ids, as_matrix, as_text, as_texts, size_of
+from .arguments import as_id, as_ids, as_matrix, as_text, as_texts, several, size_of
 from .encoder import Encoder
+from .engine.explaining import Comparison, explanation
 from .engine.reading import Request
 from .errors import InputError
 from .results import Document, Explanation, Hit
@@ -51,9 +52,6 @@ class Index(abc.ABC):
     def clear(self) -> int: ...
 
     @abc.abstractmethod
-    def explain(self, query: str, id: str) -> Explanation: ...
-
-    @abc.abstractmethod
     def shelf(self, name: str) -> Shelf: ...
 
     @abc.abstractmethod
@@ -72,12 +70,12 @@ class Index(abc.ABC):
     def _search(self, queries: Sequence[np.ndarray], request: Request, encoder: Encoder | None) -> list[list[Hit]]:
         """`encoder` made the queries, if it is given, and must still be the index's."""
 
+    @abc.abstractmethod
+    def _compare(self, query: np.ndarray, id: str, encoder: Encoder) -> Comparison: ...
+
     def add_documents(self, documents: Iterable[Document]) -> list[str]:
         """`add` for Documents, such as those that iterating over an index gives."""
-        for_texts, for_ids, for_metadata = itertools.tee(map(_as_document, documents), 3)
-        texts: Any = (document.text for document in for_texts)
-        ids, metadatas = (document.id for document in for_ids), (document.metadata for document in for_metadata)
-        return self.add(texts if size_of(documents) is None else list(texts), ids, metadatas)
+        return self.add(*columns_of(documents))
 
     def encode(self, texts: str | Iterable[str], kind: Literal["document", "query"] = "document") -> list[Any]:
         """What `encoder.encode_documents` or `encoder.encode_queries` gives."""
@@ -129,8 +127,28 @@ class Index(abc.ABC):
         effort: float = 1.0,
     ) -> list[Hit]:
         """`search` for one query given as a (vectors, dim) array."""
-        query = np.ascontiguousarray(as_matrix(vectors, "The query", limits.QUERY_VECTORS, None), np.float32)
-        return self._search([query], _request(k, where, ids, exact, effort), None)[0]
+        return self._search([_as_query(vectors, "The query")], _request(k, where, ids, exact, effort), None)[0]
+
+    def search_many_vectors(
+        self,
+        queries: Iterable[Any],
+        k: int = 10,
+        where: Where = None,
+        ids: Ids | None = None,
+        exact: bool = False,
+        *,
+        effort: float = 1.0,
+    ) -> list[list[Hit]]:
+        """`search_vectors` for each query, ranked on all cores or on the GPU."""
+        request = _request(k, where, ids, exact, effort)
+        arrays = [_as_query(query, f"Query {number}") for number, query in enumerate(several(queries, "queries"))]
+        return [hits for span in slices(len(arrays), QUERY_BATCH) for hits in self._search(arrays[span], request, None)]
+
+    def explain(self, query: str, id: str) -> Explanation:
+        """Each query token's best match in a document, as characters of its text."""
+        encoder = self.encoder
+        (vectors,) = encoder.encode_queries([query])
+        return explanation(encoder, query, self._compare(vectors, as_id(id), encoder))
 
     def diversify(self, hits: Sequence[Hit], k: int, relevance_weight: float = 0.5) -> list[Hit]:
         """`k` of the hits by maximal marginal relevance: a weight of 1 keeps their order, and 0 only spreads them.
@@ -167,9 +185,21 @@ class Index(abc.ABC):
         self.close()
 
 
+def columns_of(documents: Iterable[Document]) -> tuple[Any, Iterator[str], Metadatas]:
+    """Texts, ids and metadata. The texts are a stream only if the documents are."""
+    for_texts, for_ids, for_metadata = itertools.tee(map(_as_document, documents), 3)
+    texts = (document.text for document in for_texts)
+    ids, metadatas = (document.id for document in for_ids), (document.metadata for document in for_metadata)
+    return texts if size_of(documents) is None else list(texts), ids, metadatas
+
+
+def _as_query(vectors: Any, subject: str) -> np.ndarray:
+    return np.ascontiguousarray(as_matrix(vectors, subject, limits.QUERY_VECTORS, None), np.float32)
+
+
 def _as_document(document: object) -> Document:
     if not isinstance(document, Document):
-        raise InputError(f"add_documents takes colbert_rag.Document, not {type(document).__name__}. For text, use add.")
+        raise InputError(f"Documents must be colbert_rag.Document, not {type(document).__name__}. For text, use add.")
     return document
 
 

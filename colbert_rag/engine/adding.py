@@ -30,9 +30,7 @@ def _commit(store: Store, binding: Binding, entries: list[Entry], bar: Any) -> N
         state = tables.state
         stored = tables.by_id(entry.id for entry in entries if are_texts)
     factor = state.settings.pool_factor
-    # Vectors that carry their windows came from an encoder, so the index's own is recorded for them too.
-    from_encoder = binding.loaded and any(entry.tokens and entry.tokens.spans for entry in entries)
-    encoder = binding.encoder(state) if are_texts or from_encoder else None
+    encoder = binding.encoder(state) if are_texts or binding.made(entries) else None
 
     def encode(chosen: list[Entry]) -> Iterator[Tokens]:
         given = (entry.tokens for entry in counted(chosen, bar) if entry.tokens)

@@ -3,11 +3,14 @@
 import enum
 import os
 import threading
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from .. import limits
 from ..encoder import DEFAULT_MODEL, Encoder, model_name
 from ..errors import IncompatibleError, InputError
 from ..storage.state import Settings, State
+from .entries import Entry
 
 
 class Recorded(enum.Enum):
@@ -17,6 +20,20 @@ class Recorded(enum.Enum):
 
 
 Model = str | os.PathLike[str] | Encoder | Recorded | None
+
+
+class Signature(NamedTuple):
+    """What an index checks and records of an encoder, for a process that need not load it."""
+
+    model: str
+    revision: str | None
+    fingerprint: str
+    window: int
+    dim: int
+
+    @classmethod
+    def of(cls, encoder: Encoder) -> "Signature":
+        return cls(*(getattr(encoder, name) for name in cls._fields))
 
 
 def new_settings(model: Model, bits: int | None, pool_factor: int | None) -> Settings:
@@ -40,7 +57,9 @@ def require_settings(recorded: Settings, **asked: int | None) -> None:
 class Binding:
     """The model is loaded when it is first needed, so that counting, deleting or verifying never waits for it."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, device: str | None = None) -> None:
+        device = model._options.device if device is None and isinstance(model, Encoder) else device
+        self.device = None if device is None else str(device)
         self._asked = model if model is None or isinstance(model, Encoder | Recorded) else model_name(model)
         self.loaded = model if isinstance(model, Encoder) else None
         self._lock = threading.Lock()
@@ -48,6 +67,10 @@ class Binding:
     @property
     def is_named(self) -> bool:
         return isinstance(self._asked, str | Encoder)
+
+    def made(self, entries: Iterable[Entry]) -> bool:
+        """Vectors that carry their windows came from an encoder, so the index's own is recorded for them too."""
+        return bool(self.loaded) and any(entry.tokens and entry.tokens.spans for entry in entries)
 
     def encoder(self, state: State) -> Encoder:
         settings = state.settings
@@ -59,7 +82,8 @@ class Binding:
                     raise InputError("This index has no model. Use add_vectors and search_vectors, or pass model=.")
                 is_recorded = name == settings.model
                 window = settings.window if is_recorded or _is_bound(state) else None
-                self.loaded = Encoder(name, window=window, revision=settings.revision if is_recorded else None)
+                revision = settings.revision if is_recorded else None
+                self.loaded = Encoder(name, self.device, window=window, revision=revision)
             require_match(self.loaded, state)
             return self.loaded
 
@@ -68,12 +92,12 @@ def _is_bound(state: State) -> bool:
     return bool(state.documents and state.settings.fingerprint)
 
 
-def _made(encoder: Encoder, state: State) -> bool:
+def _made(encoder: Encoder | Signature, state: State) -> bool:
     settings = state.settings
     return not _is_bound(state) or (encoder.fingerprint, encoder.window) == (settings.fingerprint, settings.window)
 
 
-def require_match(encoder: Encoder, state: State) -> None:
+def require_match(encoder: Encoder | Signature, state: State) -> None:
     settings = state.settings
     if _is_bound(state) and encoder.fingerprint != settings.fingerprint:
         cause = "has changed since" if encoder.model == settings.model else f"is not {settings.model!r}, with which"
@@ -87,14 +111,8 @@ def require_match(encoder: Encoder, state: State) -> None:
         raise IncompatibleError(f"{encoder.model!r} makes {encoder.dim} dimensions, and the index has {settings.dim}.")
 
 
-def bound_to(encoder: Encoder, state: State) -> State:
+def bound_to(encoder: Encoder | Signature, state: State) -> State:
     require_match(encoder, state)
     return state._replace(
-        settings=state.settings._replace(
-            dim=encoder.dim,
-            model=encoder.model,
-            revision=encoder.revision,
-            fingerprint=encoder.fingerprint,
-            window=encoder.window,
-        )
+        settings=state.settings._replace(**{name: getattr(encoder, name) for name in Signature._fields})
     )

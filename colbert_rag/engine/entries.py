@@ -80,7 +80,7 @@ def vector_entries(
         yield Entry(name(id, text, stored, matrix), text, stored, tokens)
 
 
-def groups(entries: Iterator[Entry], stream: bool) -> Iterator[list[Entry]]:
+def groups(entries: Iterator[Entry], stream: bool, limit: int | None = None) -> Iterator[list[Entry]]:
     group: list[Entry] = []
     size, started = 0, time.monotonic()
     for entry in entries:
@@ -88,7 +88,7 @@ def groups(entries: Iterator[Entry], stream: bool) -> Iterator[list[Entry]]:
         size += BYTES_PER_DOCUMENT + len(entry.metadata)
         text_length = len(entry.text or "")
         size += entry.tokens.vectors.nbytes + text_length if entry.tokens else BYTES_PER_CHARACTER * text_length
-        if stream and (size >= GROUP_BYTES or time.monotonic() - started > GROUP_SECONDS):
+        if stream and (size >= (limit or GROUP_BYTES) or time.monotonic() - started > GROUP_SECONDS):
             yield group
             group, size, started = [], 0, time.monotonic()
     if group:

@@ -1,4 +1,4 @@
-"""Kernels that narrow an index to the windows worth scoring, using centroids alone.
+"""The stages that narrow an index to the windows worth scoring, using centroids alone.
 
 They share a table of 16-bit scores, (block of 32 query vectors, slot, 32). The first slots are the cells'.
 The centroids of the cells nearest the query follow; every other centroid borrows its cell's slot.
@@ -23,7 +23,7 @@ from ..simd.lanes import (
     total,
 )
 from ..simd.memory import CACHE_LINE, at, pointer_to, prefetch, scratch
-from ..simd.target import kernel, routine
+from ..simd.target import routine
 from ..simd.tile import ROWS, TILE, WORD, multiply_tile
 from .layout import (
     CENTROID_COUNT,
@@ -34,6 +34,7 @@ from .layout import (
     POSTINGS,
     Points,
     Query,
+    Windows,
     prefetch_span,
     similarities,
 )
@@ -96,7 +97,7 @@ def _bar(scores: Any, count: int, wanted: int, peaks: Any) -> Any:
     return bar
 
 
-@kernel
+@routine
 def probe_centroids(
     query: Query,
     units: float,
@@ -150,28 +151,31 @@ def probe_centroids(
                 picks[position] = pick
 
 
-@kernel
-def gather(probe: Probe, shift: int, segments: Any, credits: Any) -> None:
+@routine
+def gather(probe: Probe, segments: Any, windows: int, credits: Any) -> None:
     """Credit each window, once for each query vector, with the gain of its best picked centroid.
 
     The low bits of a credit say which query vector came last. `credits` has room for any 16-bit posting.
     """
-    room = probe.picks.shape[1]
+    (vectors, room), counts, shift = probe.picks.shape, at(probe.pick_counts, 0), 32
+    while vectors >> shift - 32 > 255:  # credits have 23 bits, and a gain up to 15
+        shift += 1
     for number in range(len(segments)):
         segment = at(segments, number * segments.shape[1])
         starts, postings = pointer_to(segment[POSTING_STARTS], uint32), pointer_to(segment[POSTINGS], uint16)
-        credit, known, limit = (
-            at(credits, segment[FIRST_WINDOW]),
-            segment[CENTROID_COUNT],
-            segment[POSTING_COUNT],
-        )
-        for vector in range(len(probe.picks)):
-            picks, count = at(probe.picks, vector * room), at(probe.pick_counts, 0)[vector]
-            stamp = uint8(vector % 255 + 1)
-            for i in range(count):
-                prefetch(postings, starts[min(picks[i] & CENTROID_MASK, known)])
-            for i in range(count):
-                centroid, gain = picks[i] & CENTROID_MASK, (picks[i] >> 32 + shift) + 1 << STAMP_BITS
+        credit, known, limit = at(credits, segment[FIRST_WINDOW]), segment[CENTROID_COUNT], segment[POSTING_COUNT]
+        following = segment[segments.shape[1] + FIRST_WINDOW] if number + 1 < len(segments) else windows
+        for window in range(following - segment[FIRST_WINDOW]):
+            credit[window] = 0
+        for vector in range(-2, vectors):
+            picks, stamp = at(probe.picks, vector * room), uint8(vector % 255 + 1)
+            # A list's start is asked for two vectors ahead, and the list itself one ahead.
+            for i in range(counts[vector + 2] if vector + 2 < vectors else 0):
+                prefetch(starts, picks[2 * room + i] & CENTROID_MASK)
+            for i in range(counts[vector + 1] if 0 <= vector + 1 < vectors else 0):
+                prefetch(postings, starts[min(picks[room + i] & CENTROID_MASK, known)])
+            for i in range(counts[vector] if vector >= 0 else 0):
+                centroid, gain = picks[i] & CENTROID_MASK, (picks[i] >> shift) + 1 << STAMP_BITS
                 if centroid < known:
                     for position in range(np.int64(starts[centroid]), min(np.int64(starts[centroid + 1]), limit)):
                         held = credit[postings[position]]
@@ -183,38 +187,38 @@ def _slot(probe: Probe, link: int) -> int:
     return at(probe.slots, 0)[min(link & CENTROID_MASK, len(probe.slots) - 1)] * LANES
 
 
-@kernel
-def estimate(probe: Probe, segments: Any, firsts: Any, lengths: Any, peaks: Any, out: Any) -> None:
-    """Each window's MaxSim with its vectors replaced by their centroids. `peaks` gets the maxima."""
+@routine
+def estimate(probe: Probe, segments: Any, windows: Windows, rows: Any, count: int, peaks: Any, out: Any) -> None:
+    """Each row's MaxSim with its vectors replaced by their centroids. `peaks` gets the maxima."""
     blocks, capacity, _ = probe.table.shape
-    first, length = at(firsts, 0), at(lengths, 0)
-    for window in range(len(out)):
-        later = min(window + 3, len(out) - 1)
+    first, length = at(windows.firsts, 0), at(windows.lengths, 0)
+    for number in range(count):
+        later, much_later = rows[min(number + 3, count - 1)], rows[min(number + 8, count - 1)]
+        prefetch(first, much_later)
+        prefetch(length, much_later)
         prefetch_span(locate(segments, first[later], 0)[1], 0, length[later] + CACHE_LINE // 4, CACHE_LINE // 4)
-        links, score = locate(segments, first[window], 0)[1], 0
+        links, score = locate(segments, first[rows[number]], 0)[1], 0
         for block in range(blocks):
             scores, peak = at(probe.table, block * capacity * LANES), fill(-TABLE_LIMIT, int16)
-            for number in range(length[window]):
-                peak = maximum(peak, load(scores, _slot(probe, links[number])))
-            store(peaks, (window * blocks + block) * LANES, peak)
+            for vector in range(length[rows[number]]):
+                peak = maximum(peak, load(scores, _slot(probe, links[vector])))
+            store(peaks, (number * blocks + block) * LANES, peak)
             score += total(convert(peak, int32))
-        at(out, 0)[window] = score
+        out[number] = score
 
 
-@kernel
-def list_contenders(probe: Probe, segments: Any, firsts: Any, lengths: Any, peaks: Any, places: Any, ends: Any) -> None:
-    """The places of each window's vectors whose centroid is the window's best for some query vector."""
+@routine
+def list_contenders(probe: Probe, segments: Any, first: int, length: int, peaks: Any, places: Any) -> int:
+    """List the places of a window's vectors whose centroid is its best for some query vector, and count them."""
     blocks, capacity, _ = probe.table.shape
-    count = 0
-    for window in range(len(ends)):
-        first = at(firsts, 0)[window]
-        links, start = locate(segments, first, 0)[1], count
-        for number in range(at(lengths, 0)[window]):
-            slot, reached = _slot(probe, links[number]), 0
-            for block in range(blocks):
-                peak = load(peaks, (window * blocks + block) * LANES)
-                real = (1 << min(LANES, len(probe.picks) - block * LANES)) - 1
-                reached |= lanes_reaching(load(probe.table, block * capacity * LANES + slot), peak) & real
-            at(places, 0)[count] = first + number
-            count += reached != 0
-        count = at(ends, 0)[window] = max(count, start + 1)
+    links, count = locate(segments, first, 0)[1], 0
+    for number in range(length):
+        slot, reached = _slot(probe, links[number]), 0
+        for block in range(blocks):
+            real = (1 << min(LANES, len(probe.picks) - block * LANES)) - 1
+            reached |= (
+                lanes_reaching(load(probe.table, block * capacity * LANES + slot), load(peaks, block * LANES)) & real
+            )
+        places[count] = first + number
+        count += reached != 0
+    return max(count, 1)

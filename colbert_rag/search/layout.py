@@ -86,6 +86,14 @@ class Points(NamedTuple):
         return Points(read_only(rows), read_only(np.concatenate([self.factors, more.factors])))
 
 
+class Windows(NamedTuple):
+    """One entry for each row of an index."""
+
+    keys: np.ndarray
+    firsts: np.ndarray  # the place of its first vector
+    lengths: np.ndarray
+
+
 class Query(NamedTuple):
     """Query vectors in blocks of 32. Unused lanes have a scale of zero."""
 

@@ -6,21 +6,26 @@ import numpy as np
 
 from ..simd.memory import Buffers
 from ..simd.tile import ROWS
+from ..threads import parallel_map, slices
 from . import score_kernels
 from .codebook import Codebook, runs
-from .layout import PLACE_BITS, Query, code_width
+from .layout import PLACE_BITS, Query, Windows, code_width
 from .segment import Segment
 
+VECTORS_PER_TASK = 24_000  # fewer are scored before another thread has woken
 buffers = Buffers()
 
 
 class PackedWindows:
+    batch = 1  # queries that are best scored together
+
     def __init__(self, codebook: Codebook, segments: Sequence[Segment], bits: int) -> None:
         self.codebook, self.segments, self.bits = codebook, list(segments), bits
         self.dim = len(codebook.basis.mean)
         self.keys = np.concatenate([segment.keys for segment in segments])
         self.lengths = np.concatenate([segment.lengths for segment in segments])
         self.mean_length = float(self.lengths.mean())
+        self.longest_window, self.vector_count = int(self.lengths.max()), int(self.lengths.sum())
         self.longest_document = int(np.diff(np.flatnonzero(np.diff(self.keys, prepend=-1, append=-1))).max())
         self.firsts = self.lengths.cumsum() - self.lengths  # the place of each window's first vector
         self.segment_table = np.empty((len(segments), 8), np.int64)
@@ -30,17 +35,27 @@ class PackedWindows:
             self.segment_table[number] = [*(array.ctypes.data for array in segment[2:]), *counts]
             self.firsts[start : start + len(segment.keys)] += (number << PLACE_BITS) - self.firsts[start]
             start += len(segment.keys)
-        self._stored = codebook.centroids.rows, code_width(self.dim, bits), bits, self.segment_table
+        self.windows = Windows(self.keys, self.firsts, self.lengths)
+        self.stored = codebook.centroids.rows, code_width(self.dim, bits), bits, self.segment_table
 
-    def score(self, query: Query, rows: np.ndarray) -> np.ndarray:
-        lengths = self.lengths[rows]
-        return self.score_places(query, runs(self.firsts[rows], lengths), lengths.cumsum())
+    def score(self, queries: Sequence[Query], rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Each query's MaxSim with its own rows."""
+        return [self._score_rows(query, own) for query, own in zip(queries, rows, strict=True)]
 
-    def score_places(self, query: Query, places: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        scores = np.empty(len(ends))
-        best = buffers.get("best", query.terms.shape[1:], np.float32)
-        score_kernels.score_packed(query, *self._stored, places, ends, self.tile_rows(), best, scores)
+    def _score_rows(self, query: Query, rows: np.ndarray) -> np.ndarray:
+        task = int(VECTORS_PER_TASK / self.mean_length) + 1
+        if len(rows) > task:
+            return np.concatenate(
+                parallel_map(lambda span: self._score_rows(query, rows[span]), slices(len(rows), task))
+            )
+        scores, ends = np.empty(len(rows)), np.empty(len(rows), np.int64)
+        if len(rows):
+            space = self.room_for_places(len(rows)), ends, self.tile_rows(), np.empty(query.terms.shape[1], np.float32)
+            score_kernels.score_rows(query, self.stored, self.windows, rows, *space, scores)
         return scores + query.offsets.sum()
+
+    def room_for_places(self, windows: int) -> np.ndarray:
+        return buffers.get("places", (min(windows * self.longest_window, self.vector_count),), np.int64)
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         """The windows' vectors as floats, one after another."""
@@ -60,5 +75,5 @@ class PackedWindows:
     def _unpack(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         places = runs(self.firsts[rows], self.lengths[rows])
         parts = np.empty((len(places), self.dim + 1), np.float32)
-        score_kernels.unpack(*self._stored, places, self.tile_rows(), parts)
+        score_kernels.unpack(*self.stored, places, self.tile_rows(), parts)
         return parts[:, :-1], parts[:, -1]

@@ -10,12 +10,15 @@ from ..simd.memory import CACHE_LINE, at, pointer_to, prefetch, scratch
 from ..simd.target import kernel, routine
 from ..simd.tile import ROWS, TILE, WORD, multiply_tile
 from .layout import (
+    CENTROID_BITS,
+    CENTROID_MASK,
     CODES,
     FACTORS,
     LINKS,
     PLACE_BITS,
     ZERO,
     Query,
+    Windows,
     centroid_row,
     prefetch_span,
     similarities,
@@ -37,24 +40,14 @@ def locate(segments: Any, place: int, width: int) -> tuple[Any, Any, Any]:
     )
 
 
-@kernel
-def score_packed(
-    query: Query,
-    centroids: Any,
-    width: int,
-    bits: int,
-    segments: Any,
-    places: Any,
-    ends: Any,
-    rows: Any,
-    best: Any,
-    out: Any,
-) -> None:
+@routine
+def score_places(query: Query, stored: Any, places: Any, ends: Any, rows: Any, best: Any, out: Any) -> None:
     """MaxSim, less the mean's part, of each run of vectors `places[ends[i - 1]:ends[i]]`.
 
     `rows` has room for 9 rows, and `best` for the query's lanes.
     """
-    depth, lanes, last = centroids.shape[1], query.terms.shape[1], len(places) - 1
+    centroids, width, bits, segments = stored
+    depth, lanes, last = centroids.shape[1], query.terms.shape[1], at(ends, len(out) - 1)[0] - 1
     sums, factors, place, end = scratch(TILE, int32), scratch(ROWS, uint32), at(places, 0), at(ends, 0)
     for position in range(len(out)):
         at(out, 0)[position] = 0.0
@@ -87,6 +80,20 @@ def score_packed(
 
 
 @kernel
+def score_rows(
+    query: Query, stored: Any, windows: Windows, chosen: Any, places: Any, ends: Any, rows: Any, best: Any, out: Any
+) -> None:
+    """`score_places` of whole windows."""
+    count = 0
+    for number in range(len(chosen)):
+        first, length = at(windows.firsts, at(chosen, number)[0])[0], at(windows.lengths, at(chosen, number)[0])[0]
+        for vector in range(length):
+            at(places, count)[vector] = first + vector
+        count = at(ends, 0)[number] = count + length
+    score_places(query, stored, places, ends, rows, best, out)
+
+
+@kernel
 def unpack(centroids: Any, width: int, bits: int, segments: Any, places: Any, row: Any, out: Any) -> None:
     """Each vector as its scaled row, then its height: (vectors, dim + 1)."""
     dim = out.shape[1] - 1
@@ -97,6 +104,19 @@ def unpack(centroids: Any, width: int, bits: int, segments: Any, places: Any, ro
         scale, target[dim] = unpack_factors(factor[0])
         for d in range(dim):
             target[d] = (float32(at(row, 0)[d]) - float32(ZERO)) * scale
+
+
+@kernel
+def copy_out(centroid_count: int, segments: Any, places: Any, codes: Any, links: Any, factors: Any) -> None:
+    """Each vector's codes, its centroid and weight, and its scale and height, as arrays for a device."""
+    width = codes.shape[1]
+    for number in range(len(places)):
+        code, link, factor = locate(segments, at(places, 0)[number], width)
+        for byte in range(width):
+            at(codes, number * width)[byte] = code[byte]
+        at(links, 2 * number)[0] = min(link[0] & CENTROID_MASK, centroid_count - 1)
+        at(links, 2 * number)[1] = link[0] >> CENTROID_BITS
+        at(factors, 2 * number)[0], at(factors, 2 * number)[1] = unpack_factors(factor[0])
 
 
 @kernel

@@ -1,13 +1,15 @@
 """Ranks the documents of one unchanging state of an index."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ..devices import default_device
 from ..simd.memory import read_only
 from ..simd.tile import pack_columns
 from ..threads import parallel_map, slices
-from .candidates import Plan, best_of_each, shortlist
+from .candidates import Plan, shortlist
 from .codebook import runs
 from .layout import Query
 from .packed import PackedWindows
@@ -15,7 +17,7 @@ from .score_kernels import score_floats
 from .segment import Batch
 
 DIRECT_VECTORS = 24_000  # scoring this many costs no more than choosing among them, in a small index
-VECTORS_PER_TASK = 24_000  # fewer are scored before another thread has woken
+DEVICE_VECTORS = 64_000  # a job with fewer to score is done before a GPU has received it
 ESCALATION = 3  # times the effort, for a query whose first shortlist looks too short
 SHORT_DOCUMENT = 16  # windows; a hit of no more has all of them scored
 
@@ -26,6 +28,14 @@ class Ranked(NamedTuple):
     keys: list[int]
     windows: list[int]
     scores: list[float]
+
+
+class Scorer(Protocol):
+    """The step that a GPU can take over."""
+
+    batch: int
+
+    def score(self, queries: Sequence[Query], rows: Sequence[np.ndarray]) -> list[np.ndarray]: ...
 
 
 def maxsim(query: np.ndarray, vectors: np.ndarray, firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -52,6 +62,7 @@ class Searcher:
         self._pending_firsts = pending.lengths.cumsum() - pending.lengths
         self._live_count = int(np.count_nonzero(live))
         self._has_long_documents = bool((self._keys[1:] == self._keys[:-1]).any())
+        self._on_devices: dict[str, Scorer] = {}
 
     def scope(self, keys: np.ndarray | None) -> np.ndarray | None:
         """Which rows belong to live documents among `keys`, which are in order."""
@@ -65,23 +76,44 @@ class Searcher:
         mask[: self._packed_rows] &= self.live
         return mask
 
-    def search(self, vectors: np.ndarray, k: int, scope: np.ndarray | None, exact: bool, effort: float) -> Ranked:
-        boundary = self._packed_rows
-        rows = np.arange(len(self.pending.keys)) if scope is None else np.flatnonzero(scope[boundary:])
-        scores = np.zeros(0)
-        if len(rows):
-            scores = maxsim(vectors, self.pending.vectors, self._pending_firsts[rows], self.pending.lengths[rows])
-        if self.packed:
-            allowed = self.live if scope is None else scope[:boundary]
-            count = self._live_count if scope is None else int(np.count_nonzero(allowed))
-            packed_rows, packed_scores = self._search_packed(self.packed, vectors, k, allowed, count, exact, effort)
-            rows, scores = (
-                np.concatenate([packed_rows, rows + boundary]),
-                np.concatenate([packed_scores, scores]),
-            )
-        best = self._best_documents(rows, scores, k)
-        keys = self._keys[rows[best]]
-        return Ranked(keys.tolist(), (rows[best] - self._keys.searchsorted(keys)).tolist(), scores[best].tolist())
+    def search(
+        self,
+        queries: Sequence[np.ndarray],
+        k: int,
+        scope: np.ndarray | None,
+        exact: bool,
+        effort: float = 1,
+        device: str | None = "cpu",
+    ) -> list[Ranked]:
+        packed, boundary = self.packed, self._packed_rows
+        pending = np.arange(len(self.pending.keys)) if scope is None else np.flatnonzero(scope[boundary:])
+        allowed = self.live if scope is None else scope[:boundary]
+        count = self._live_count if scope is None else int(np.count_nonzero(allowed))
+        if not (packed and count):
+            return parallel_map(lambda vectors: self._ranked(vectors, pending[:0], np.zeros(0), pending, k), queries)
+
+        plan = Plan.choose(k, effort * packed.codebook.roughness, len(allowed), count)
+        affordable = DIRECT_VECTORS * max(1.0, len(allowed) / 8_000) ** 0.5 / packed.mean_length
+        everything = np.flatnonzero(allowed) if exact or count <= 2 * plan.finalists + affordable else None
+        scorer = self._scorer(packed, len(queries) * (plan.finalists if everything is None else count), device)
+        mask = None if count == len(allowed) else allowed
+
+        def finalists(query: Query) -> np.ndarray:
+            rows, is_settled = shortlist(packed, query, mask, plan, k)
+            if is_settled or effort < 1:  # less asks for speed
+                return rows
+            wider = Plan.choose(k, ESCALATION * effort * packed.codebook.roughness, len(allowed), count)
+            return shortlist(packed, query, mask, wider, k)[0]
+
+        def rank(span: slice) -> list[Ranked]:
+            group = [Query.quantise(vectors, packed.codebook.basis) for vectors in queries[span]]
+            rows = parallel_map(finalists, group) if everything is None else [everything] * len(group)
+            scores = scorer.score(group, rows)
+            if everything is None and self._has_long_documents:
+                rows, scores = self._with_other_windows(scorer, group, rows, scores, k)
+            return [self._ranked(*found, pending, k) for found in zip(queries[span], rows, scores, strict=True)]
+
+        return [ranked for group in parallel_map(rank, slices(len(queries), scorer.batch)) for ranked in group]
 
     def windows(self, key: int) -> list[np.ndarray]:
         """A document's vectors as they are stored, window by window."""
@@ -98,47 +130,43 @@ class Searcher:
             return self.packed.similarities(Query.quantise(vectors, self.packed.codebook.basis), row)
         return vectors @ self.windows(key)[window].T
 
-    def _search_packed(
-        self,
-        packed: PackedWindows,
-        vectors: np.ndarray,
-        k: int,
-        allowed: np.ndarray,
-        count: int,
-        exact: bool,
-        effort: float,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if not count:
-            return np.zeros(0, np.int64), np.zeros(0)
-        query = Query.quantise(vectors, packed.codebook.basis)
-        may_escalate = effort >= 1  # less asks for speed
-        effort *= packed.codebook.roughness
-        plan = Plan.choose(k, effort, len(allowed), count)
-        affordable = DIRECT_VECTORS * max(1.0, len(allowed) / 8_000) ** 0.5 / packed.mean_length
-        if exact or count <= 2 * plan.finalists + affordable:
-            rows = np.flatnonzero(allowed)
-            share = VECTORS_PER_TASK / packed.mean_length
-            parts = parallel_map(lambda span: packed.score(query, rows[span]), slices(len(rows), int(share) + 1))
-            return rows, np.concatenate(parts)
-        mask = None if count == len(allowed) else allowed
-        rows, is_settled = shortlist(packed, query, mask, plan, k)
-        if may_escalate and not is_settled:
-            rows, _ = shortlist(packed, query, mask, Plan.choose(k, ESCALATION * effort, len(allowed), count), k)
-        scores = packed.score(query, rows)
-        if self._has_long_documents:
-            hits = self._keys[rows[self._best_documents(rows, scores, k)]]
-            others = rows_of(self._keys, hits, SHORT_DOCUMENT)
-            others = others[rows.take(rows.searchsorted(others), mode="clip") != others]
-            rows, scores = (
-                np.concatenate([rows, others]),
-                np.concatenate([scores, packed.score(query, others)]),
-            )
-            order = rows.argsort()
-            rows, scores = rows[order], scores[order]
-        return rows, scores
+    def _scorer(self, packed: PackedWindows, windows: int, device: str | None) -> Scorer:
+        if windows * packed.mean_length < DEVICE_VECTORS or (device := device or default_device()) == "cpu":
+            return packed
+        if device not in self._on_devices:
+            from .device import DeviceScorer  # late, since it imports torch
 
-    def _best_documents(self, rows: np.ndarray, scores: np.ndarray, k: int) -> np.ndarray:
-        if not (self._has_long_documents and len(rows)):
-            return (-scores).argsort(kind="stable")[:k]
-        leaders = best_of_each(scores, self._keys[rows])
-        return leaders[(-scores[leaders]).argsort(kind="stable")[:k]]
+            self._on_devices[device] = DeviceScorer(packed, device)
+        return self._on_devices[device]
+
+    def _with_other_windows(
+        self, scorer: Scorer, queries: list[Query], rows: list[np.ndarray], scores: list[np.ndarray], k: int
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """A hit's best window may not have been a finalist."""
+        others = []
+        for own, own_scores in zip(rows, scores, strict=True):
+            keys = list(self._best_documents(own, own_scores, k))
+            bounds = self._keys.searchsorted([keys, [key + 1 for key in keys]]).T.tolist()
+            siblings = {row for first, end in bounds if end - first <= SHORT_DOCUMENT for row in range(first, end)}
+            others.append(np.array(sorted(siblings.difference(own.tolist())), np.int64))
+        more = scorer.score(queries, others)
+        return [*map(np.append, rows, others)], [*map(np.append, scores, more)]
+
+    def _ranked(self, vectors: np.ndarray, rows: np.ndarray, scores: np.ndarray, pending: np.ndarray, k: int) -> Ranked:
+        """The best documents among scored rows and pending ones."""
+        if len(pending):
+            exact = maxsim(vectors, self.pending.vectors, self._pending_firsts[pending], self.pending.lengths[pending])
+            rows, scores = np.concatenate([rows, pending + self._packed_rows]), np.concatenate([scores, exact])
+        leaders = self._best_documents(rows, scores, k)
+        keys, best = list(leaders), list(leaders.values())
+        return Ranked(keys, (rows[best] - self._keys.searchsorted(keys)).tolist(), scores[best].tolist())
+
+    def _best_documents(self, rows: np.ndarray, scores: np.ndarray, k: int) -> dict[int, int]:
+        """Their keys, best first, and the position of each one's best row."""
+        order, leaders = np.lexsort((rows, -scores)), dict[int, int]()
+        for span in slices(len(order), 4 * k + 256):
+            for key, position in zip(self._keys[rows[order[span]]].tolist(), order[span].tolist(), strict=True):
+                leaders.setdefault(key, position)
+                if len(leaders) == k:
+                    return leaders
+        return leaders

@@ -20,6 +20,7 @@ from .state import Settings, State
 from .tables import CONTENT_TABLES, SCHEMA, Tables
 
 CATALOG_NAME, ARRAYS_NAME = "colbert-catalog.sqlite3", "colbert-arrays"
+SHARDS_NAME = "colbert-shards"  # a sharded index has this folder of indexes instead
 RESERVED = ""  # the epoch of a catalog whose first save has not finished
 LONGEST_TIMEOUT = 2_000_000  # seconds; SQLite counts milliseconds in 32 bits
 _PRAGMAS = (
@@ -47,9 +48,7 @@ class _Process:
 
 class Catalog:
     def __init__(self, folder: Path, timeout: float, durable: bool = True) -> None:
-        if not isinstance(timeout, int | float) or not timeout >= 0:
-            raise InputError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}.")
-        self.folder, self.timeout, self._durable = folder, min(timeout, LONGEST_TIMEOUT), durable
+        self.folder, self.timeout, self._durable = folder, checked_timeout(timeout), durable
         self.path = folder / CATALOG_NAME
         self.arrays = ArrayFolder(folder / ARRAYS_NAME, durable)
         self._processes: dict[int, _Process] = {}
@@ -275,6 +274,12 @@ class Catalog:
             raise self.damaged(error) from error
         except OSError as error:
             raise StorageError(f"Could not use {self.folder}: {error}.") from error
+
+
+def checked_timeout(timeout: float) -> float:
+    if not isinstance(timeout, int | float) or not timeout >= 0:
+        raise InputError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}.")
+    return min(timeout, LONGEST_TIMEOUT)
 
 
 def _is_blank(connection: sqlite3.Connection) -> bool:

@@ -23,7 +23,7 @@ from .nodes import owner_of, to_node
 from .vector_store import ColBERTVectorStore
 
 PathLike = str | os.PathLike[str]
-INDEX_OPTIONS = ("model", "bits", "pool_factor", "timeout", "progress")
+INDEX_OPTIONS = ("model", "bits", "pool_factor", "timeout", "device", "progress")
 
 
 class ColBERTIndex(VectorStoreIndex):

@@ -1,0 +1,77 @@
+"""MaxSim from packed codes in torch, for a GPU.
+
+Only the centroids stay on the device. The codes of the chosen windows are sent a part at a time, so an index of
+any size fits, and windows lie end to end with no padding.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from ..devices import Budget
+from ..threads import slices
+from .codebook import runs
+from .layout import WEIGHT_BITS, ZERO, Query, code_width
+from .packed import PackedWindows
+from .score_kernels import copy_out
+
+WORKING_FLOATS = 1 << 26  # for each thread
+COPIES = 4  # of a vector, while it is unpacked
+
+
+class DeviceScorer:
+    batch = 32
+
+    def __init__(self, packed: PackedWindows, device: str) -> None:
+        self._packed, self._device, self._budget = packed, device, Budget(WORKING_FLOATS)
+        self._centroids = torch.tensor(packed.codebook.centroids.rows[:, : packed.dim], device=device)
+
+    @torch.inference_mode()
+    def score(self, queries: Sequence[Query], rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Each query's MaxSim with its own rows. Rows that all the queries share are unpacked once."""
+        dim, lists = self._packed.dim, rows[:1] if all(own is rows[0] for own in rows) else rows
+        columns = np.zeros((len(queries), max(len(query.offsets) for query in queries), dim + 1), np.float32)
+        for padded, query in zip(columns, queries, strict=True):
+            padded[: len(query.offsets)] = np.column_stack(query.restore(dim))
+        on_device = self._sent(columns)
+
+        def work(floats: int) -> np.ndarray:
+            step = floats // (columns[..., 0].size + COPIES * len(lists) * dim) + 1
+            spans = slices(max(map(len, lists)), int(step / self._packed.mean_length) + 1)
+            parts = [self._maxsim(on_device, [own[span] for own in lists], step) for span in spans]
+            return np.concatenate([np.zeros((len(queries), 0)), *parts], axis=1)
+
+        scores = zip(self._budget.spend(work), rows, queries, strict=True)
+        return [found[: len(own)] + query.offsets.sum() for found, own, query in scores]
+
+    def _maxsim(self, queries: torch.Tensor, lists: list[np.ndarray], step: int) -> np.ndarray:
+        lengths, windows = [self._packed.lengths[rows] for rows in lists], max(map(len, lists))
+        # The shorter lists are filled out with vectors that count towards a spare window.
+        places = np.zeros((len(lists), max(own.sum() for own in lengths)), np.int64)
+        owners = np.full(places.shape, windows)
+        for number, (rows, own) in enumerate(zip(lists, lengths, strict=True)):
+            places[number, : own.sum()] = runs(self._packed.firsts[rows], own)
+            owners[number, : own.sum()] = np.repeat(np.arange(len(rows)), own)
+        peaks = torch.full((len(queries), windows + 1, queries.shape[1]), -torch.inf, device=self._device)
+        for span in slices(places.shape[1], step):
+            products = torch.einsum("qvd,qld->qvl", self._vectors(places[:, span]), queries)
+            peaks.scatter_reduce_(1, self._sent(owners[:, span])[..., None].expand_as(products), products, "amax")
+        return peaks[:, :-1].sum(2).cpu().numpy()
+
+    def _vectors(self, places: np.ndarray) -> torch.Tensor:
+        """What `score_kernels.unpack` gives."""
+        dim, bits, count = self._packed.dim, self._packed.bits, places.size
+        arrays = [
+            np.empty((count, width), kind) for width, kind in ((code_width(dim, bits), "u1"), (2, "i4"), (2, "f4"))
+        ]
+        copy_out(len(self._centroids), self._packed.segment_table, places.flatten(), *arrays)
+        codes, links, factors = map(self._sent, arrays)
+        weights = links[:, 1:].short()
+        predicted = (self._centroids[links[:, 0]] * weights >> WEIGHT_BITS) + (ZERO - 7 - (weights >> 1) + (bits == 2))
+        steps = torch.cat([codes >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], 1)[:, :dim] << 4 - bits
+        vectors = torch.cat([(predicted + steps - ZERO) * factors[:, :1], factors[:, 1:]], 1)
+        return vectors.view(*places.shape, dim + 1)
+
+    def _sent(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(self._device)
