@@ -12,12 +12,16 @@ from colbert_rag.threads import thread_count
 from .collection import Collection
 from .peers import Peers
 
-NAMES = ["main-job", "encoding", "search", "variants", "updates", "store", "adapters"]
+NAMES = [
+    *("main-job", "encoding", "search", "end-to-end", "reranking", "start-up", "variants", "updates", "store"),
+    *("growth", "adapters", "breadth", "training-speed", "plain-encoder", "sharding"),
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", help=f"one or more of {','.join(NAMES)}")
 parser.add_argument("folders", nargs="+", type=Path, help="BEIR folders, taken together as one collection")
 parser.add_argument("--cache", type=Path, default=platformdirs.user_cache_path("colbert-rag") / "benchmarks")
+parser.add_argument("--documents", type=int, help="take only the first so many")
 parser.add_argument("--peer", action="append", default=[], metavar="NAME=PYTHON", help="a peer, and its Python")
 arguments = parser.parse_args()
 if unknown := set(arguments.names.split(",")) - set(NAMES):
@@ -25,6 +29,8 @@ if unknown := set(arguments.names.split(",")) - set(NAMES):
 
 arguments.cache.mkdir(parents=True, exist_ok=True)
 collection = Collection([folder.resolve() for folder in arguments.folders], arguments.cache.resolve())
+if arguments.documents:
+    collection = collection.first(arguments.documents)
 peers = Peers(dict(peer.split("=", 1) for peer in arguments.peer))
 for name in arguments.names.split(","):
     print(f"\n| {name}: {collection.name}, {instruction_set()}, {thread_count()} threads | Measured | Target |")

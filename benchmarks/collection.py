@@ -39,6 +39,14 @@ class Collection:
                 save_vectors(cached, self.encoder.encode_documents(read_texts(folder, "corpus").values()))
         return [document for cached in self.vector_folders for document in load_vectors(cached)]
 
+    def first(self, count):
+        """A collection of just the first documents."""
+        part = Collection(self.folders, self.cache)
+        part.name, part.texts = f"{self.name}-{count}", dict(itertools.islice(self.texts.items(), count))
+        part.documents, part.vector_folders = self.documents[:count], [self.cache / "vectors" / part.name]
+        save_vectors(part.vector_folders[0], part.documents)
+        return part
+
     def queries(self, count=None, tuning=False):
         """Judged test queries, from each folder in turn. Defaults are chosen on `tuning` ones, which differ."""
         lists = []
@@ -63,6 +71,13 @@ class Collection:
         documents = (documents or self.documents)[:count]
         index = LateInteractionIndex(self.encoder, progress=False, **options)
         index.add_vectors(documents, range(len(documents)))
+        return index
+
+    def with_text(self, index, count=None):
+        """Fill an index with the documents' own ids and text, without encoding them again."""
+        ids = list(self.texts)[:count]
+        metadatas = [{"number": number} for number in range(len(ids))]
+        index.add_vectors(self.documents[:count], ids, metadatas, [self.texts[id] for id in ids])
         return index
 
 

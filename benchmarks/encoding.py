@@ -4,11 +4,11 @@ import statistics
 
 import numpy as np
 
-from colbert_rag import DEFAULT_MODEL, Encoder
-from colbert_rag.encoding import hub
+from colbert_rag import Encoder
 
 from .measuring import median_ms, report
 from .peer import timed
+from .peers import model_folder
 
 DOCUMENTS, QUERIES = 64, 40
 
@@ -24,7 +24,8 @@ def run(collection, peers):
     queries = collection.queries(QUERIES)
     seconds, documents = timed(lambda: encoder.encode_documents(texts))
     milliseconds, query_vectors = median_ms(lambda query: encoder.encode_queries([query])[0], queries)
-    report(f"Ours ({encoder.precision}): document vectors a second", sum(map(len, documents)) / seconds)
+    rate = sum(map(len, documents)) / seconds
+    report(f"Ours ({encoder.precision}): document vectors a second", rate)
     report("Ours: one query, ms", milliseconds)
 
     reference = Encoder(device="cpu", precision="float32")
@@ -37,24 +38,24 @@ def run(collection, peers):
         )
 
     job = {
-        "model": hub.cached_folder(DEFAULT_MODEL, None),
+        "model": model_folder(),
         "window": encoder.window,
         "documents": texts,
         "queries": queries,
     }
     for engine in filter(peers.__contains__, ("sentence-transformers", "pylate")):
-        # Without the instructions for it, bfloat16 is many times slower than float32.
-        for bfloat16 in (False, True) if _has_bfloat16() else (False,):
-            theirs = peers.run(engine, job="encode", bfloat16=bfloat16, **job)
+        for bfloat16 in (False, True):
+            # Without the instructions for it, bfloat16 is many times slower than float32.
+            few = {"documents": texts[:2], "queries": queries[:5]} if bfloat16 and not _has_bfloat16() else {}
+            theirs = peers.run(engine, job="encode", bfloat16=bfloat16, **job | few)
             name, their_ms = (
                 f"{engine}, {'bfloat16' if bfloat16 else 'defaults'}",
                 1_000 * statistics.median(theirs["query_seconds"]),
             )
-            report(f"{name}: document vectors a second", theirs["vectors"] / theirs["document_seconds"])
+            their_rate = theirs["vectors"] / theirs["document_seconds"]
+            report(f"{name}: document vectors a second", their_rate)
             report(f"{name}: one query, ms", their_ms)
-            report(
-                f"Documents, times faster than {name}", theirs["document_seconds"] / seconds, least=2 if bfloat16 else 6
-            )
+            report(f"Documents, times faster than {name}", rate / their_rate, least=2 if bfloat16 else 6)
             report(f"Queries, times faster than {name}", their_ms / milliseconds, least=2.5 if bfloat16 else 8)
 
 

@@ -12,7 +12,7 @@ from colbert_rag.evaluation import load_queries, measure_run
 from langchain_colbert import ColBERTRetriever
 
 from .collection import recall, save_vectors
-from .measuring import median_ms, report
+from .measuring import report
 from .peer import timed
 
 CHAIN = """
@@ -63,9 +63,3 @@ def run(collection, peers):
     scores = collection.brute_force(queries)
     kept = recall([[position[id] for id in hits] for hits in ranked.values()], scores)
     report("Share of the float brute-force top 10", kept, least=0.97)
-    ours, _ = median_ms(retriever.index.search_vectors, queries)
-    report("Search alone, ms", ours)
-    if "fast-plaid" in peers:
-        ((theirs, their_recall),) = peers.search("fast-plaid", collection, queries, scores, [({}, 40)])
-        report(f"fast-plaid's defaults (recall {their_recall:.3f} on 40 queries), ms", theirs)
-        report("Search alone, times faster than fast-plaid", theirs / ours, least=100)

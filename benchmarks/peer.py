@@ -82,7 +82,19 @@ class Tachiom:
         return self.index.search(query, k=k, **settings)[1].tolist()
 
 
-ENGINES = {"fast-plaid": FastPlaid, "xtr-warp-rs": Warp, "tachiom": Tachiom}
+class PyLate(FastPlaid):
+    """Its default index, and its own encoder for text."""
+
+    def __init__(self, folder):
+        from pylate.indexes import PLAID
+
+        self.index = PLAID(index_folder=folder, index_name="index")
+
+    def build(self, documents):
+        self.index.add_documents([str(number) for number in range(len(documents))], documents)
+
+
+ENGINES = {"fast-plaid": FastPlaid, "xtr-warp-rs": Warp, "tachiom": Tachiom, "pylate": PyLate}
 
 
 def build(job):
@@ -133,7 +145,53 @@ def encode(job):
     }
 
 
+def index_texts(job):
+    from pylate.models import ColBERT
+
+    model, engine = ColBERT(job["model"], device="cpu"), PyLate(job["index"])
+    encoding, vectors = timed(lambda: model.encode(job["documents"], is_query=False, show_progress_bar=False))
+    return {
+        "encoding": encoding,
+        "building": timed(lambda: engine.build(vectors))[0],
+        "vectors": sum(map(len, vectors)),
+    }
+
+
+def answer_texts(job):
+    from pylate.models import ColBERT
+    from pylate.retrieve import ColBERT as Retriever
+
+    model, retriever = ColBERT(job["model"], device="cpu"), Retriever(PyLate(job["index"]).index)
+
+    def answer(query):
+        return retriever.retrieve(model.encode([query], is_query=True, show_progress_bar=False), k=10)
+
+    return [timed(lambda query=query: answer(query))[0] for query in job["queries"]][1:]
+
+
+def train(job):
+    from datasets import Dataset
+    from pylate import losses, models, utils
+    from sentence_transformers import SentenceTransformerTrainer, SentenceTransformerTrainingArguments
+
+    class Trainer(SentenceTransformerTrainer):
+        def add_model_card_callback(self, default_args_dict):
+            """It would look the dataset up on the Hub."""
+
+    model = models.ColBERT(job["model"], device="cpu")
+    rows = Dataset.from_list([dict(zip(("query", "positive", "negative"), row, strict=True)) for row in job["triples"]])
+    arguments = SentenceTransformerTrainingArguments(
+        job["output"],
+        num_train_epochs=1,
+        per_device_train_batch_size=job["batch"],
+        save_strategy="no",
+        report_to="none",
+    )
+    collator = utils.ColBERTCollator(model.tokenize)
+    return timed(Trainer(model, arguments, rows, loss=losses.Contrastive(model), data_collator=collator).train)[0]
+
+
 if __name__ == "__main__":
     request = json.loads(Path(sys.argv[1]).read_text())
-    outcome = {"build": build, "search": search, "encode": encode}[request["job"]](request)
-    Path(sys.argv[2]).write_text(json.dumps(outcome))
+    jobs = {job.__name__: job for job in (build, search, encode, index_texts, answer_texts, train)}
+    Path(sys.argv[2]).write_text(json.dumps(jobs[request["job"]](request)))

@@ -10,6 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from colbert_rag import DEFAULT_MODEL
+from colbert_rag.encoding import hub
+
 from .collection import recall
 
 
@@ -33,7 +36,7 @@ class Peers:
 
     def build(self, engine, collection):
         """The seconds that building took, in this run or in the one that left the index in the cache."""
-        folder = _index_folder(engine, collection)
+        folder = index_folder(engine, collection)
         note = folder.with_name(f"{folder.name}.json")
         if not note.exists():
             note.write_text(json.dumps(self.run(engine, job="build", index=folder, vectors=collection.vector_folders)))
@@ -48,7 +51,7 @@ class Peers:
         k = 10 if len(owner) == len(documents) else 16
         with tempfile.TemporaryDirectory() as folder:
             np.savez(path := Path(folder, "queries.npz"), *queries)
-            job = {"index": _index_folder(engine, collection), "queries": path, "k": k, "settings": settings}
+            job = {"index": index_folder(engine, collection), "queries": path, "k": k, "settings": settings}
             results = self.run(engine, job="search", **job)
         points = []
         for result in results:
@@ -59,6 +62,10 @@ class Peers:
         return points
 
 
-def _index_folder(engine, collection):
+def model_folder():
+    return hub.complete_folder(DEFAULT_MODEL)
+
+
+def index_folder(engine, collection):
     (collection.cache / "peers" / engine).mkdir(parents=True, exist_ok=True)
     return collection.cache / "peers" / engine / collection.name

@@ -4,6 +4,7 @@ import json
 
 from .measuring import report, search_quality
 from .peer import timed
+from .peers import index_folder
 
 QUERIES = 300
 EFFORTS = (1, 0.1, 0.2, 0.4, 0.7, 2, 4)
@@ -44,6 +45,8 @@ def run(collection, peers):
     report("Our recall by default", curves["colbert-rag"][0][1], least=0.97)
     for engine in filter(peers.__contains__, SETTINGS):
         report(f"Building, times faster than {engine}", peers.build(engine, collection) / seconds, least=20)
+        size = sum(path.stat().st_size for path in index_folder(engine, collection).rglob("*"))
+        report(f"{engine}: bytes a vector on disk", size / info.vectors)
         curves[engine] = peers.search(engine, collection, queries, scores, SETTINGS[engine])
         for (settings, _), (milliseconds, recall) in zip(SETTINGS[engine], curves[engine], strict=True):
             report(f"{engine} {settings or 'defaults'}: recall {recall:.3f}, ms", milliseconds)
@@ -61,18 +64,18 @@ def plot(cache):
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator
 
-    files = sorted(cache.glob("curves-*.json"), key=lambda path: len(path.name))
+    files = sorted(cache.glob("curves-*.json"), key=lambda path: json.loads(path.read_text())["colbert-rag"][0][0])
     figure = Figure(figsize=(5.5 * len(files), 4), layout="constrained")
     for axes, path in zip(figure.subplots(1, len(files), squeeze=False)[0], files, strict=True):
         for engine, points in json.loads(path.read_text()).items():
             colour = f"C{['colbert-rag', *SETTINGS].index(engine)}"
-            axes.plot(*zip(*sorted(points, key=lambda point: point[1]), strict=True), ".-", color=colour, label=engine)
+            axes.plot(*zip(*sorted(points), strict=True), ".-", color=colour, label=engine)
             axes.plot(*points[0], "o", color=colour, markersize=11, fillstyle="none")
         axes.set(
             xscale="log", xlabel="Median search, ms (a ring marks the defaults)", ylabel="Share of the exact top 10"
         )
         axes.set_title(path.stem.removeprefix("curves-"))
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.3)

@@ -25,9 +25,14 @@ def run(collection, peers):
 
     quality("k=100", index, 0.96, k=100)
     quality("`exact=True`", index, None, queries[:60], exact=True)
+
+    def search_all(_=None):
+        for query in queries:
+            index.search_vectors(query)
+
     with ThreadPoolExecutor(2) as pool:
-        one, two = (timed(lambda m=mapper: list(m(index.search_vectors, queries * 4)))[0] for mapper in (map, pool.map))
-    report("Throughput of two threads over one", one / two, least=1.7)
+        gains = [2 * timed(search_all)[0] / timed(lambda: list(pool.map(search_all, range(2))))[0] for _ in range(7)]
+    report("Throughput of two threads over one", np.median(gains), least=1.7)
 
     small = collection.build(bits=2)
     quality("`bits=2`", small, 0.94)
