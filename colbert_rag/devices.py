@@ -1,11 +1,16 @@
 """Choosing a GPU, and staying within its memory."""
 
+import contextlib
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from .errors import InputError
 
 T = TypeVar("T")
+_mps_turn = threading.RLock()
 
 
 def default_device() -> str:
@@ -17,6 +22,20 @@ def default_device() -> str:
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
 
+def require_device(device: str, error: type[InputError] = InputError) -> None:
+    import torch
+
+    try:
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError) as cause:  # torch asserts when it was built without CUDA
+        raise error(f"The device {device!r} cannot be used: {cause}") from cause
+
+
+def turn_on(device: object) -> contextlib.AbstractContextManager[Any]:
+    """Torch's MPS backend must be used by one thread at a time."""
+    return _mps_turn if str(device).startswith("mps") else contextlib.nullcontext()
+
+
 class Budget:
     """How much work a device is given at once. It halves whenever the device's memory runs out."""
 
@@ -24,11 +43,13 @@ class Budget:
         self.size = size
 
     def spend(self, work: Callable[[int], T]) -> T:
+        start = self.size
         while True:
             size = self.size
             try:
                 return work(size)
             except RuntimeError as error:  # MPS has no class for it
                 if size == 1 or "out of memory" not in str(error):
+                    self.size = start  # the size was not the trouble
                     raise
             self.size = size // 2  # outside the handler, whose traceback holds the failed attempt's tensors

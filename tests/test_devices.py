@@ -90,6 +90,7 @@ def test_encoding_goes_on_in_smaller_batches_when_memory_runs_out(route_and_inpu
     room = 10
     with pytest.raises(RuntimeError, match="out of memory"):
         route(inputs)
+    assert route._budget.size == 128
 
 
 def test_several_devices_share_a_large_input_and_one_takes_a_small_one(route_and_inputs, monkeypatch):

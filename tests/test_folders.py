@@ -12,7 +12,7 @@ from colbert_rag import DEFAULT_MODEL, Encoder, IncompatibleError, InputError, L
 from colbert_rag.encoding import hub
 
 from . import tiny_models, workload
-from .samples import QUERY, TEXTS, run_python, words
+from .samples import QUERY, ROOT, TEXTS, run_python, words
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -216,3 +216,21 @@ def test_a_missing_framework_is_named(adapter, framework):
             print(error)
     """
     assert f"pip install {framework}" in run_python(code).stdout
+
+
+def test_an_install_with_nowhere_to_cache_kernels_still_searches(tmp_path):
+    package = shutil.copytree(ROOT / "colbert_rag", tmp_path / "colbert_rag", ignore=lambda *_: ["__pycache__"])
+    for blocked in [tmp_path / "home", *(path.with_name("__pycache__") for path in package.rglob("__init__.py"))]:
+        blocked.touch()  # a file in a folder's place stops even root
+    code = """
+        import numpy, colbert_rag
+        index = colbert_rag.LateInteractionIndex(None)
+        index.add_vectors([numpy.eye(4)[:1], numpy.eye(4)[1:]], ["first", "rest"])
+        print(colbert_rag.__file__, index.search_vectors(numpy.eye(4)[2:])[0].id)
+    """
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
+    assert run_python(code, cwd=tmp_path, env=os.environ | nowhere).stdout.split() == [
+        str(package / "__init__.py"),
+        "rest",
+    ]
+    assert not list(tmp_path.rglob("*.nbi"))

@@ -14,6 +14,7 @@ from .tokens import ModelInput, batches
 
 BATCH_TOKENS = 384  # larger batches spill their activations out of the cache and gain nothing
 TOKENS_PER_THREAD = 8_192  # enough that threads seldom wait for each other at the end of a group
+FEW_ROUNDS = 3
 LARGEST_TEAM = 8  # more threads than this on one short batch would mostly wait for each other
 
 
@@ -42,8 +43,9 @@ class Int8Route:
 
     def __call__(self, inputs: Sequence[ModelInput]) -> list[np.ndarray]:
         groups = [inputs[span] for span in batches([len(item.ids) for item in inputs], BATCH_TOKENS)]
-        # Whole batches keep threads independent. Those left over, such as one query, are shared out.
-        whole = len(groups) - len(groups) % thread_count()
+        # Whole batches keep threads independent. A few, or those left over, are shared out so that none is idle.
+        are_few = len(groups) <= FEW_ROUNDS * thread_count() and thread_count() <= LARGEST_TEAM
+        whole = 0 if are_few else len(groups) - len(groups) % thread_count()
         results = parallel_map(lambda group: self._run(group, 1), groups[:whole])
         results += [self._run(group, min(thread_count(), LARGEST_TEAM)) for group in groups[whole:]]
         return [vectors for result in results for vectors in result]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ..devices import require_device
 from ..errors import ModelError
 from ..simd.target import instruction_set
 from . import checkpoint, probes
@@ -27,10 +28,7 @@ def prepare(name: str, folder: Path, device: str, precision: str, trust_remote_c
             f"{name!r} is not a ColBERT checkpoint: it has no trained projection for token vectors. "
             "Use one such as 'colbert-ir/colbertv2.0', or train this one first with colbert_rag.finetune."
         )
-    try:
-        torch.zeros(1, device=device)
-    except (RuntimeError, AssertionError) as error:  # torch asserts when it was built without CUDA
-        raise ModelError(f"The device {device!r} cannot be used: {error}") from error
+    require_device(device, ModelError)
     model = checkpoint.load_model(folder, trust_remote_code)
     recipe = checkpoint.read_recipe(model)
     tokenizer_json = model.tokenizer.backend_tokenizer.to_str()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from sentence_transformers.base.modules import Dense, Normalize
 
-from ..devices import Budget
+from ..devices import Budget, turn_on
 from ..threads import parallel_map
 from .tokens import ModelInput, padded_batches
 
@@ -39,7 +39,8 @@ class TorchRoute:
                 positions = [waiting[number] for number in batch]
                 results.update(zip(positions, self._run([inputs[position] for position in positions]), strict=True))
 
-        self._budget.spend(finish)
+        with turn_on(self.device):
+            self._budget.spend(finish)
         return [results[position] for position in range(len(inputs))]
 
     def copied_to(self, device: str) -> Self:

@@ -76,7 +76,8 @@ def shortlist(
     documents = k if packed.longest_document * k > plan.finalists else 0
     most, room = plan.estimated + documents, 2 * (plan.estimated + documents + LANES)
     work = Work(
-        *buffers.get("shortlist", (2, most), np.int64),
+        buffers.get("shortlist", (most,), np.int64),
+        buffers.get("shortlist keys", (most,), np.int64),
         buffers.get("estimates", (room,), np.int32),
         buffers.get("window peaks", (most, lanes), np.int16),
         buffers.get("credits", (windows + MOST_WINDOWS,), np.int32),
@@ -85,7 +86,8 @@ def shortlist(
         buffers.get("refined", (most,), np.float64),
         buffers.get("best", (lanes,), np.float32),
     )
-    choice = Choice(*buffers.get("choice", (2, room), np.int32), buffers.get("leaders", (windows,), np.uint8))
+    values, positions = buffers.get("choice", (2, room), np.int32)
+    choice = Choice(values, positions, buffers.get("leaders", (windows,), np.uint8))
     mask = choice.leaders[:0] if allowed is None else allowed.view(np.uint8)
     count, from_far_down = _narrow(
         probing(packed, query, plan), packed.stored, packed.windows, mask, plan, k, documents, work, choice

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ..devices import Budget
+from ..devices import Budget, require_device, turn_on
 from ..threads import slices
 from .codebook import runs
 from .layout import WEIGHT_BITS, ZERO, Query, code_width
@@ -24,8 +24,11 @@ class DeviceScorer:
     batch = 32
 
     def __init__(self, packed: PackedWindows, device: str) -> None:
-        self._packed, self._device, self._budget = packed, device, Budget(WORKING_FLOATS)
-        self._centroids = torch.tensor(packed.codebook.centroids.rows[:, : packed.dim], device=device)
+        with turn_on(device):
+            require_device(device)
+            self._centroids = torch.tensor(packed.codebook.centroids.rows[:, : packed.dim], device=device)
+        self._device = self._centroids.device  # with its number, since each thread has its own current GPU
+        self._packed, self._budget = packed, Budget(WORKING_FLOATS)
 
     @torch.inference_mode()
     def score(self, queries: Sequence[Query], rows: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -34,15 +37,16 @@ class DeviceScorer:
         columns = np.zeros((len(queries), max(len(query.offsets) for query in queries), dim + 1), np.float32)
         for padded, query in zip(columns, queries, strict=True):
             padded[: len(query.offsets)] = np.column_stack(query.restore(dim))
-        on_device = self._sent(columns)
 
         def work(floats: int) -> np.ndarray:
+            on_device = self._sent(columns)
             step = floats // (columns[..., 0].size + COPIES * len(lists) * dim) + 1
             spans = slices(max(map(len, lists)), int(step / self._packed.mean_length) + 1)
             parts = [self._maxsim(on_device, [own[span] for own in lists], step) for span in spans]
             return np.concatenate([np.zeros((len(queries), 0)), *parts], axis=1)
 
-        scores = zip(self._budget.spend(work), rows, queries, strict=True)
+        with turn_on(self._device):
+            scores = zip(self._budget.spend(work), rows, queries, strict=True)
         return [found[: len(own)] + query.offsets.sum() for found, own, query in scores]
 
     def _maxsim(self, queries: torch.Tensor, lists: list[np.ndarray], step: int) -> np.ndarray:

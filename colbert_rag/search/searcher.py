@@ -131,7 +131,8 @@ class Searcher:
         return vectors @ self.windows(key)[window].T
 
     def _scorer(self, packed: PackedWindows, windows: int, device: str | None) -> Scorer:
-        if windows * packed.mean_length < DEVICE_VECTORS or (device := device or default_device()) == "cpu":
+        device = "cpu" if windows * packed.mean_length < DEVICE_VECTORS else device or default_device()
+        if device == "cpu":
             return packed
         if device not in self._on_devices:
             from .device import DeviceScorer  # late, since it imports torch

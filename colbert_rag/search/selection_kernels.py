@@ -31,7 +31,7 @@ def nth_highest(values: Any, length: int, count: int) -> int:
     """Overwrites the 32 values past the end."""
     for lane in range(LANES):
         values[length + lane] = LOWEST
-    bar = np.int64(LOWEST)
+    bar: Any = np.int64(LOWEST)
     for bit in range(31, -1, -1):
         trial, reached = fill(bar + (1 << bit), int32), fill(0, int32)
         for start in range(0, length, LANES):
@@ -43,7 +43,9 @@ def nth_highest(values: Any, length: int, count: int) -> int:
 @routine
 def highest(scores: Any, length: int, allowed: Any, masked: int, count: int, choice: Choice) -> int:
     """Choose up to `count` positions. The first `masked` must be `allowed`. Reads 32 scores past the end."""
-    values, positions, bar, held = at(choice.values, 0), at(choice.positions, 0), np.int64(LOWEST), np.int64(0)
+    values, positions = at(choice.values, 0), at(choice.positions, 0)
+    bar: Any = np.int64(LOWEST)
+    held: Any = np.int64(0)
     for start in range(0, length, LANES):
         reached = lanes_reaching(load(scores, start), fill(bar + 1, int32)) & (1 << min(LANES, length - start)) - 1
         while reached:

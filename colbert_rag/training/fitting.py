@@ -108,7 +108,9 @@ def fit(
     loss = MultiVectorDistillKLDivLoss(model) if distils else OwnPositivesMaskedLoss(model, rows, positives)
     on_cuda = device.startswith("cuda")
     has_bfloat16 = (
-        torch.cpu.get_capabilities().get("avx512_bf16") if on_cpu else on_cuda and torch.cuda.is_bf16_supported()
+        torch.cpu.get_capabilities().get("avx512_bf16")
+        if on_cpu
+        else on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
     )
     steps = math.ceil(schedule.epochs * math.ceil(len(rows) / schedule.batch_size))
     arguments = MultiVectorEncoderTrainingArguments(
