@@ -19,6 +19,7 @@ from .shelf import Shelf
 from .storage.catalog import SHARDS_NAME, Catalog
 from .storage.filters import tested_keys
 from .storage.state import State
+from .storage.tables import Tables
 from .threads import slices
 
 PathLike = str | os.PathLike[str]
@@ -159,7 +160,7 @@ class LateInteractionIndex(Index):
             return writing.delete(tables, catalog.arrays, tables.keys())
 
     def shelf(self, name: str) -> Shelf:
-        return Shelf(self._store, name)
+        return Shelf(self._store.call, name)
 
     def save(self, path: PathLike) -> None:
         """Copy the index to a folder, replacing an earlier one there in a single commit. Other files stay."""
@@ -218,8 +219,7 @@ class LateInteractionIndex(Index):
 
     def __iter__(self) -> Iterator[Document]:
         """The documents present at the start, oldest first, less any deleted since. The loop may write."""
-        with self._store.home.catalog.read() as tables:
-            ids = tables.ids()
+        ids = self._store.call(Tables.ids)
         for span in slices(len(ids), PAGE):
             yield from self.get(ids[span])
 

@@ -1,25 +1,25 @@
 """Shelf: durable values kept in an index's folder, and neither encoded nor searched."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from . import limits
 from .arguments import as_id, as_ids, as_text
-from .engine.store import Store
 from .storage import codec
+from .storage.tables import Tables
 
 
 class Shelf:
     """From `index.shelf(name)`. It holds whatever metadata can, such as the parents of indexed chunks."""
 
-    def __init__(self, store: Store, name: str) -> None:
-        self._store, self._name = store, codec.to_bytes(as_id(name))
+    def __init__(self, call: Callable[..., Any], name: str) -> None:
+        """`call` is `Store.call`, here or on a shard."""
+        self._call, self._name = call, codec.to_bytes(as_id(name))
 
     def get(self, keys: str | Iterable[str]) -> list[Any]:
         """The value of each key, or None where there is none."""
         names = _names(keys)
-        with self._store.home.catalog.read() as tables:
-            found = tables.shelved(self._name, names)
+        found = self._call(Tables.shelved, self._name, names)
         return [codec.load(found[name]) if name in found else None for name in names]
 
     def put(self, items: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> None:
@@ -31,20 +31,14 @@ class Shelf:
             )
             for key, value in dict(items).items()
         ]
-        with self._store.writable().catalog.write() as tables:
-            tables.shelve(self._name, rows)
+        self._call(Tables.shelve, self._name, rows, writes=True)
 
     def delete(self, keys: str | Iterable[str]) -> int:
-        names = _names(keys)
-        with self._store.writable().catalog.write() as tables:
-            return tables.unshelve(self._name, names)
+        return self._call(Tables.unshelve, self._name, _names(keys), writes=True)
 
     def keys(self, prefix: str = "") -> list[str]:
-        with self._store.home.catalog.read() as tables:
-            return [
-                codec.to_text(name)
-                for name in tables.shelved_names(self._name, codec.to_bytes(as_text(prefix, "A prefix")))
-            ]
+        names = self._call(Tables.shelved_names, self._name, codec.to_bytes(as_text(prefix, "A prefix")))
+        return [codec.to_text(name) for name in names]
 
 
 def _names(keys: str | Iterable[str]) -> list[bytes]:

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+import ray
 
 from .samples import ROOT
 
@@ -15,7 +16,11 @@ def examples(page):
 def test_a_pages_examples_run_in_order_and_their_assertions_hold(page, encoder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("IS_TESTING", raising=False)
-    exec(compile("\n".join(examples(page)), page.name, "exec"), {})
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    try:
+        exec(compile("\n".join(examples(page)), page.name, "exec"), {})
+    finally:
+        ray.shutdown()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,8 +5,9 @@ import shutil
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..storage.catalog import Catalog
 from ..storage.columns import Columns
@@ -38,6 +39,11 @@ class Store:
                 private.replace_with(self.home.catalog)
                 self.home, self._borrowed = Home.of(private), False
             return self.home
+
+    def call(self, method: Callable[..., Any], *arguments: Any, writes: bool = False) -> Any:
+        """A method of Tables, in a transaction of its own."""
+        with self.writable().catalog.write() if writes else self.home.catalog.read() as tables:
+            return method(tables, *arguments)
 
     def close(self) -> None:
         self.home.catalog.close()
