@@ -82,19 +82,7 @@ class Tachiom:
         return self.index.search(query, k=k, **settings)[1].tolist()
 
 
-class PyLate(FastPlaid):
-    """Its default index, and its own encoder for text."""
-
-    def __init__(self, folder):
-        from pylate.indexes import PLAID
-
-        self.index = PLAID(index_folder=folder, index_name="index")
-
-    def build(self, documents):
-        self.index.add_documents([str(number) for number in range(len(documents))], documents)
-
-
-ENGINES = {"fast-plaid": FastPlaid, "xtr-warp-rs": Warp, "tachiom": Tachiom, "pylate": PyLate}
+ENGINES = {"fast-plaid": FastPlaid, "xtr-warp-rs": Warp, "tachiom": Tachiom}
 
 
 def build(job):
@@ -145,23 +133,28 @@ def encode(job):
     }
 
 
-def index_texts(job):
+def pylate_defaults(job):
+    from pylate.indexes import PLAID
     from pylate.models import ColBERT
 
-    model, engine = ColBERT(job["model"], device="cpu"), PyLate(job["index"])
+    return ColBERT(job["model"], device="cpu"), PLAID(index_folder=job["index"], index_name="index")
+
+
+def index_texts(job):
+    model, index = pylate_defaults(job)
     encoding, vectors = timed(lambda: model.encode(job["documents"], is_query=False, show_progress_bar=False))
     return {
         "encoding": encoding,
-        "building": timed(lambda: engine.build(vectors))[0],
+        "building": timed(lambda: index.add_documents([str(number) for number in range(len(vectors))], vectors))[0],
         "vectors": sum(map(len, vectors)),
     }
 
 
 def answer_texts(job):
-    from pylate.models import ColBERT
     from pylate.retrieve import ColBERT as Retriever
 
-    model, retriever = ColBERT(job["model"], device="cpu"), Retriever(PyLate(job["index"]).index)
+    model, index = pylate_defaults(job)
+    retriever = Retriever(index)
 
     def answer(query):
         return retriever.retrieve(model.encode([query], is_query=True, show_progress_bar=False), k=10)

@@ -13,6 +13,7 @@ from .engine import adding, entries, explaining, reading, upkeep, verification, 
 from .engine.binding import Binding, Model, Recorded, Signature, new_settings, require_match, require_settings
 from .engine.store import Store, TemporaryCatalog
 from .errors import IncompatibleError, InputError
+from .progress import counted, progress_bar
 from .results import Document, Hit, IndexInfo
 from .retrieval import Ids, Index, Metadatas, Where, parse_where
 from .shelf import Shelf
@@ -180,10 +181,13 @@ class LateInteractionIndex(Index):
         settings = before.settings
         if bare := next((document for document in self if document.text is None), None):
             raise InputError(f"Document {bare.id!r:.80} was stored without its text, so it cannot be encoded again.")
-        with LateInteractionIndex(
-            encoder, bits=settings.bits, pool_factor=settings.pool_factor, progress=self._progress
-        ) as fresh:
-            fresh.add_documents(iter(self))
+        with (
+            LateInteractionIndex(
+                encoder, bits=settings.bits, pool_factor=settings.pool_factor, progress=False
+            ) as fresh,
+            progress_bar("Encoding again", before.documents, "documents", self._progress) as bar,
+        ):
+            fresh.add_documents(counted(self, bar))
             with catalog.read() as old, fresh._store.home.catalog.write() as new:
                 new.put("shelves", old.rows("shelves"))
             catalog.replace_with(fresh._store.home.catalog, expected=before)

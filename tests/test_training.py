@@ -12,6 +12,7 @@ from sentence_transformers import MultiVectorEncoder
 from colbert_rag import Encoder, InputError, LateInteractionIndex, finetune
 from colbert_rag.readers.examples import Example, read_examples, text_lookup
 from colbert_rag.training import fitting, passes, preparing
+from colbert_rag.training.evidence import TrainingReport
 from colbert_rag.training.model import Preprocessor, load_for_training
 
 from . import tiny_models
@@ -59,6 +60,21 @@ def test_swapped_labels_are_flagged_and_right_ones_are_not(tiny_folder, tmp_path
         report = finetune(swapped, tmp_path / "bad", good.output, epochs=2, learning_rate=3e-3)
     assert report.after["excerpt RR@10"] < report.before["excerpt RR@10"] - 0.2
     assert all(word in str(report) for word in ("before", "after", "nDCG@10", "WORSE", "swapped"))
+
+    # Too short a run to damage the model, and it gains on held-out queries that are as wrong as the rest.
+    with pytest.warns(UserWarning, match="look swapped"):
+        brief = finetune(swapped[:100], tmp_path / "brief", good.output)
+    assert brief.got_worse and brief.after["excerpt RR@10"] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("held_out", "excerpts", "says"),
+    [(0.9, 0.9, "got better"), (0.9, 0.8, "lost a little"), (0.9, 0.6, "WORSE"), (0.7, 0.9, "WORSE")],
+)
+def test_the_verdict_tells_specialising_from_damage(tmp_path, held_out, excerpts, says):
+    before = {"nDCG@10": 0.8, "positive first": 0.3, "excerpt RR@10": 0.9}
+    report = TrainingReport(tmp_path, before, before | {"nDCG@10": held_out, "excerpt RR@10": excerpts}, 50, 200, [])
+    assert says in report.verdict and report.got_worse == (says == "WORSE")
 
 
 def test_three_triples_take_a_step_and_never_overwrite_unasked(tiny, tiny_folder, tmp_path):

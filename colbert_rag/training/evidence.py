@@ -11,18 +11,20 @@ from ..index import LateInteractionIndex
 from ..readers.examples import Example
 from .preparing import positives_by_query
 
-HEADLINE, EXCERPTS = "nDCG@10", "excerpt RR@10"
+HEADLINE, EXCERPTS, AGREEMENT = "nDCG@10", "excerpt RR@10", "positive first"
 LEAST_DOCUMENTS = 200
 EXCERPT_COUNT, EXCERPT_WORDS = 100, 6
-EXCERPT_TOLERANCE = 0.05
+# Learning one kind of query costs a little on others, so only a large fall on the excerpts is damage.
+EXCERPT_NOISE, EXCERPT_DAMAGE = 0.05, 0.15
+LEAST_TRIPLES, SWAPPED_AGREEMENT = 5, 0.1  # hard negatives often beat the positive, but not nine times in ten
 
 
 @dataclass(frozen=True)
 class TrainingReport:
     """`before` and `after` are measured on held-out queries, among `documents` documents.
 
-    Their "excerpt RR@10" needs no labels: it asks whether a few words from a document still find it.
-    So it falls when training damages a model, even if the held-out labels are as wrong as the others.
+    Wrong labels are as wrong in the held-out queries, so two measures guard against them. "excerpt RR@10" asks
+    whether a few words from a document still find it. "positive first" is how often a positive beats its negative.
     """
 
     output: Path
@@ -34,21 +36,31 @@ class TrainingReport:
 
     @property
     def got_worse(self) -> bool:
-        return self._change(HEADLINE) < 0 or self._change(EXCERPTS) < -EXCERPT_TOLERANCE
+        return self._trouble is not None
 
     def _change(self, name: str) -> float:
         return self.after.get(name, 0) - self.before.get(name, 0)
 
     @property
+    def _trouble(self) -> str | None:
+        if self.before.get(AGREEMENT, 1) <= SWAPPED_AGREEMENT:
+            return ", it seems: the labels look swapped, as before training the negative nearly always came first."
+        if self._change(EXCERPTS) < -EXCERPT_DAMAGE:
+            return ": it finds documents from their own words much less often. Are the labels swapped?"
+        if self._change(HEADLINE) < 0:
+            return " on the held-out queries. Check the labels, or lower the learning rate."
+        return None
+
+    @property
     def verdict(self) -> str:
-        if self._change(EXCERPTS) < -EXCERPT_TOLERANCE:
-            return "The model got WORSE: it finds documents from their own words less often. Are the labels swapped?"
-        if self.got_worse:
-            return "The model got WORSE on the held-out queries. Check the labels, or lower the learning rate."
+        if self._trouble:
+            return f"The model got WORSE{self._trouble}"
         if not self.held_out_queries:
             return "No query was held out, so there is no evidence that training helped."
-        doubt = " They are too few to be sure." * (self.held_out_queries < 30)
-        return f"The model {'got better' if self._change(HEADLINE) else 'is no better'} on the held-out queries.{doubt}"
+        notes = " They are too few to be sure." * (self.held_out_queries < 30)
+        if self._change(EXCERPTS) < -EXCERPT_NOISE:
+            notes += " It lost a little on excerpts, so try it on any other kinds of query that you have."
+        return f"The model {'got better' if self._change(HEADLINE) else 'is no better'} on the held-out queries.{notes}"
 
     def __str__(self) -> str:
         rows = [f"{name:<15}{self.before[name]:>8.4f}{self.after[name]:>8.4f}" for name in self.before]
@@ -59,7 +71,10 @@ class TrainingReport:
 class Exam:
     """The held-out queries' own positives and negatives, among enough other documents to be a search."""
 
-    def __init__(self, held_out: Sequence[Example], training: Sequence[Example], seed: int) -> None:
+    def __init__(
+        self, held_out: Sequence[Example], as_given: Sequence[Example], training: Sequence[Example], seed: int
+    ) -> None:
+        """`as_given` is `held_out` before mining, since a mined negative says nothing about the labels."""
         chance = random.Random(seed)
         own = {text for example in held_out for text in (example.positive, *example.negatives)}
         others = sorted({text for example in training for text in (example.positive, *example.negatives)} - own)
@@ -67,6 +82,7 @@ class Exam:
         chance.shuffle(self.documents)
         id_of = {text: str(number) for number, text in enumerate(self.documents)}
         self.judgements = {q: {id_of[text]: 1 for text in texts} for q, texts in positives_by_query(held_out).items()}
+        self._triples = {e.query: (id_of[e.positive], id_of[e.negatives[0]]) for e in as_given if e.negatives}
         self._excerpts: dict[str, dict[str, int]] = {}
         for text in self.documents[:EXCERPT_COUNT]:
             words = text.split()
@@ -82,4 +98,7 @@ class Exam:
                 return evaluate(index, queries, judgements, measures=measures, exact_sample=0, progress=False).scores
 
             scores = measure(self.judgements, [HEADLINE, "RR@10", "R@10"]) if self.judgements else {}
+            if len(self._triples) >= LEAST_TRIPLES:
+                wins = [index.search(query, 1, ids=ids)[0].id == ids[0] for query, ids in self._triples.items()]
+                scores[AGREEMENT] = sum(wins) / len(wins)
             return scores | {EXCERPTS: measure(self._excerpts, ["RR@10"])["RR@10"]}

@@ -98,6 +98,7 @@ def finetune(
             raise InputError(f"{query!r:.80}: {error}") from error
 
     training, held_out = preparing.hold_out(examples, holdout, seed)
+    as_given = held_out
     if epochs < 1:  # so that no negative is mined or scored for a row that is never reached
         training, epochs = random.Random(seed).sample(training, math.ceil(epochs * len(training))), 1
     if index is not None:
@@ -109,7 +110,7 @@ def finetune(
         rows = preparing.with_teacher_scores(rows, model_name(teacher), device, progress)
 
     rate = learning_rate or (TUNING_RATE if checkpoint.is_colbert(base) else FRESH_RATE)
-    schedule, exam = Schedule(epochs, rate, batch_size, seed), Exam(held_out, training, seed)
+    schedule, exam = Schedule(epochs, rate, batch_size, seed), Exam(held_out, as_given, training, seed)
     plan = ascii([rows, schedule, window, checkpoint.fingerprint(student, preprocess.planner.recipe)])
     work = output.with_name(f".{output.name}.{hashlib.sha256(plan.encode()).hexdigest()[:16]}.training")
 
