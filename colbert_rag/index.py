@@ -95,7 +95,7 @@ class LateInteractionIndex(Index):
 
     def _attach(self, store: Store, binding: Binding, progress: bool, path: Path | None) -> None:
         self._store, self._binding, self._progress = store, binding, progress
-        self.path = path  # the live folder, if there is one
+        self.path = path
         state = self._state()
         if self._binding.is_named:
             self._binding.encoder(state)  # the wrong model is refused now, not at the first search

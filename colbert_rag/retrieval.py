@@ -7,6 +7,7 @@ import numbers
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -30,6 +31,8 @@ QUERY_BATCH = 256  # bounds the memory of `search_many`, and how long it keeps w
 
 
 class Index(abc.ABC):
+    path: Path | None  # the live folder, if there is one
+
     @property
     @abc.abstractmethod
     def encoder(self) -> Encoder: ...

@@ -1,6 +1,7 @@
 import asyncio
 import datetime
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from llama_index.core import Document, QueryBundle, Settings, StorageContext, SummaryIndex, VectorStoreIndex
@@ -121,6 +122,14 @@ def test_refreshing_after_reopening_duplicates_nothing(tmp_path):
     assert texts(index.vector_store) == sorted(document.text for document in changed)
     index.delete_ref_doc("new", delete_from_docstore=True)
     assert index.docstore.get_document_hash("new") is None
+
+
+def test_workers_that_start_together_on_one_folder_duplicate_nothing(tmp_path):
+    workers = [ColBERTIndex.open(tmp_path) for _ in range(3)]  # they share only the folder, as processes would
+    with ThreadPoolExecutor(3) as pool:
+        changes = list(pool.map(lambda worker: sum(worker.refresh_ref_docs(documents())), workers))
+    assert sorted(changes) == [0, 0, 4]
+    assert len(workers[0].vector_store.client) == len(ColBERTIndex.from_documents(documents()).vector_store.client)
 
 
 def test_a_failed_refresh_keeps_the_old_chunks_and_is_not_recorded_as_done(tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from filelock import FileLock
 from llama_index.core import StorageContext, VectorStoreIndex
 from llama_index.core.data_structs import IndexDict
 from llama_index.core.ingestion import run_transformations
@@ -23,6 +24,7 @@ from .nodes import owner_of, to_node
 from .vector_store import ColBERTVectorStore
 
 PathLike = str | os.PathLike[str]
+LOCK_NAME = "colbert-refresh.lock"
 INDEX_OPTIONS = ("model", "bits", "pool_factor", "timeout", "device", "progress")
 
 
@@ -55,7 +57,9 @@ class ColBERTIndex(VectorStoreIndex):
             storage_context.add_vector_store(ColBERTVectorStore(index=index), "default")
         else:
             raise InputError(f"The storage context holds a {type(given).__name__}. Give it a ColBERTVectorStore.")
-        self._refreshing = threading.RLock()
+        folder = storage_context.vector_store.client.path  # type: ignore[union-attr]
+        # Replacing chunks takes several commits, so all who share a live folder take turns.
+        self._refreshing = threading.RLock() if folder is None else FileLock(folder / LOCK_NAME)
         options.setdefault("insert_batch_size", 1 << 30)  # one commit, and the codebook sees everything at once
         super().__init__(
             list(nodes or []), embed_model=PlaceholderEmbedding(), storage_context=storage_context, **options
