@@ -1,4 +1,4 @@
-"""Four shards on a Ray cluster of two nodes on this machine, against a single index."""
+"""Four shards, and then one for each node, on a Ray cluster of two nodes on this machine, against a single index."""
 
 import tempfile
 
@@ -12,7 +12,7 @@ from colbert_rag.distributed.cluster import LOCAL_OPTIONS, kept_private
 from colbert_rag.threads import thread_count
 
 from .collection import recall
-from .measuring import interleaved_ms, report
+from .measuring import interleaved_ms, median_ms, report
 from .peer import timed
 
 SHARDS, NODES, ENCODED = 4, 2, 300
@@ -25,11 +25,13 @@ def run(collection, peers):
             cluster.add_node(num_cpus=max(1, thread_count() // NODES), object_store_memory=1 << 30, **LOCAL_OPTIONS)
         ray.init(cluster.address)
     try:
-        with (
-            tempfile.TemporaryDirectory(dir=collection.cache) as folder,
-            ShardedIndex.open(folder, SHARDS, collection.encoder, progress=False) as sharded,
-        ):
-            compare(collection, sharded)
+        for shards in (SHARDS, NODES):
+            with (
+                tempfile.TemporaryDirectory(dir=collection.cache) as folder,
+                ShardedIndex.open(folder, shards, collection.encoder, progress=False) as sharded,
+            ):
+                report("Shards", shards)
+                compare(collection, sharded)
     finally:
         ray.shutdown()
         cluster.shutdown()
@@ -51,6 +53,7 @@ def compare(collection, sharded):
     report("The difference in nDCG@10", abs(quality["single"] - quality["sharded"]), most=0.005)
     times = interleaved_ms({name: index.search_vectors for name, index in indexes.items()}, queries)
     report(f"What the fan-out adds to {times['single']:.1f} ms", times["sharded"] - times["single"], most=3)
+    report("A round trip to every shard with no search, ms", median_ms(lambda _: len(sharded), queries)[0])
     actors = [p for p in psutil.Process().children(recursive=True) if p.name().startswith("ray::Shard")]
     report("The largest actor's private memory, MB", max(p.memory_full_info().uss for p in actors) / 1e6)
 
