@@ -117,8 +117,8 @@ class ShardedIndex(Index):
         state, added = self._state(), []
         checked = entries.vector_entries(vectors, ids, metadatas, texts, token_ids, state.settings.dim)
         for batch in _batches(checked, vectors, None):
-            from_encoder = self._binding.made(batch)
-            ingestion.commit(self._shards, batch, Signature.of(self._binding.encoder(state)) if from_encoder else None)
+            signature = Signature.of(self._binding.encoder(state)) if self._binding.made(batch) else None
+            ingestion.commit(self._shards, entries.latest(batch), signature)
             added += [entry.id for entry in batch]
         return added
 

@@ -12,7 +12,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from ..encoder import Encoder
 from ..engine.binding import Signature
-from ..engine.entries import Entry, Tokens, text_entries
+from ..engine.entries import Entry, Tokens, latest, text_entries
 from ..errors import ColBERTError, IncompatibleError, InputError, ShardError
 from . import shard
 from .calls import Shards
@@ -43,20 +43,17 @@ class Job(NamedTuple):
 
 
 def commit(shards: Shards, entries: Sequence[Entry], signature: Signature | None) -> None:
-    parts = shards.routed(_latest(entries), attrgetter("id"))
+    """Ids are distinct."""
+    parts = shards.routed(entries, attrgetter("id"))
     shards.some(shard.commit, {number: (part, signature) for number, part in parts.items()}, writes=True)
 
 
 def encode_and_commit(shards: Shards, encoder: Encoder, entries: Sequence[Entry]) -> None:
-    entries = _latest(entries)
+    entries = latest(entries)
     parts = shards.routed(entries, attrgetter("id"))
     stored = {id for ids in shards.some(shard.encoded_ids, {n: (part,) for n, part in parts.items()}) for id in ids}
     encoded = map(Tokens.of, encoder.stream_documents(e.text or "" for e in entries if e.id not in stored))
     commit(shards, [e if e.id in stored else e._replace(tokens=next(encoded)) for e in entries], Signature.of(encoder))
-
-
-def _latest(entries: Sequence[Entry]) -> list[Entry]:
-    return list({entry.id: entry for entry in entries}.values())
 
 
 @functools.lru_cache(maxsize=1)

@@ -7,7 +7,7 @@ from ..arguments import size_of
 from ..progress import counted, progress_bar
 from . import writing
 from .binding import Binding, bound_to
-from .entries import Entry, Tokens, groups, is_stream
+from .entries import Entry, Tokens, groups, is_stream, latest
 from .pooling import pooled
 from .spool import spooled
 from .store import Store
@@ -17,7 +17,7 @@ def add(store: Store, binding: Binding, entries: Iterator[Entry], source: Any, p
     ids: list[str] = []
     with progress_bar("Indexing", size_of(source), "documents", progress) as bar:
         for group in groups(entries, is_stream(source)):
-            _commit(store, binding, list({entry.id: entry for entry in group}.values()), bar)
+            _commit(store, binding, latest(group), bar)
             ids += [entry.id for entry in group]
             bar.update(len(ids) - bar.n)
             group.clear()  # frees its vectors before the next group is read

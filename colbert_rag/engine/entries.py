@@ -5,7 +5,7 @@ import itertools
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,6 +93,11 @@ def groups(entries: Iterator[Entry], stream: bool, limit: int | None = None) -> 
             group, size, started = [], 0, time.monotonic()
     if group:
         yield group
+
+
+def latest(entries: Iterable[Entry]) -> list[Entry]:
+    """The last entry of each id."""
+    return list({entry.id: entry for entry in entries}.values())
 
 
 class _Namer:
