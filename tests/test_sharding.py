@@ -53,9 +53,13 @@ def opened(cluster, tiny, tmp_path_factory):
 
 
 @pytest.fixture
-def index(opened, monkeypatch):
-    """Empty, and with batches so small that they go through the cluster."""
+def small_batches(monkeypatch):
+    """So small that they go through the cluster."""
     monkeypatch.setitem(ingestion.BATCH_BYTES, "cpu", 100_000)
+
+
+@pytest.fixture
+def index(opened, small_batches):
     opened.clear()
     return opened
 
@@ -180,12 +184,20 @@ def test_threads_may_share_it(index):
     assert found == list(TEXTS)
 
 
+def shards_on(node, index):
+    homes = [on_shard(index, n, lambda: ray.get_runtime_context().get_node_id()) for n in range(index.shards)]
+    return homes.count(node.node_id)
+
+
+def test_shards_are_shared_evenly_among_the_nodes(cluster, tmp_path):
+    for _ in range(3):  # since a random placement is often even
+        with ShardedIndex.open(tmp_path, 4, None) as index:
+            assert shards_on(cluster.head_node, index) == 2
+
+
 @pytest.mark.parametrize("victim", ["actor", "node"])
-def test_a_death_during_ingestion_loses_nothing(cluster, index, victim):
-    acknowledged = index.add(TEXTS.values(), TEXTS.keys())
-    homes = [on_shard(index, number, lambda: ray.get_runtime_context().get_node_id()) for number in range(3)]
+def test_a_death_during_ingestion_loses_nothing(cluster, tiny, tmp_path, small_batches, victim):
     (worker,) = cluster.worker_nodes
-    assert worker.node_id in homes
 
     def documents():
         for n in range(300):
@@ -195,10 +207,13 @@ def test_a_death_during_ingestion_loses_nothing(cluster, index, victim):
                 cluster.remove_node(worker, allow_graceful=False)
             yield Document(f"new {n}", words(30, n))
 
-    assert index.ingest(documents()) == 300
-    assert {document.id for document in index} == {*acknowledged, *(f"new {n}" for n in range(300))}
-    assert index.search(words(30, 149), 1)[0].id == "new 149"
-    index.verify()
+    with ShardedIndex.open(tmp_path, 3, tiny) as index:  # its own, since a restart may have moved the shared one's
+        acknowledged = index.add(TEXTS.values(), TEXTS.keys())
+        assert shards_on(worker, index)
+        assert index.ingest(documents()) == 300
+        assert {document.id for document in index} == {*acknowledged, *(f"new {n}" for n in range(300))}
+        assert index.search(words(30, 149), 1)[0].id == "new 149"
+        index.verify()
 
 
 def test_a_cluster_that_it_starts_is_private(tmp_path):

@@ -23,6 +23,7 @@ READERS = 8
 
 @ray.remote(
     num_cpus=0,  # so that a shard can always restart, however busy the cluster is with encoding
+    memory=1 << 20,  # a token amount: Ray places an actor that asks for nothing at random, whatever its strategy
     max_restarts=-1,
     max_task_retries=RETRIES,
     max_concurrency=READERS,
