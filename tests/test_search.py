@@ -3,6 +3,7 @@ import pytest
 
 from colbert_rag import Encoder, InputError, LateInteractionIndex
 from colbert_rag.engine import upkeep
+from colbert_rag.search.codebook import Codebook
 
 from .samples import QUERY, TEXTS, Language, maxsim, recall, unit, words
 
@@ -36,6 +37,16 @@ def test_the_fast_search_keeps_the_exact_answer(built):
 )
 def test_recall_holds_for_other_kinds_of_vectors(offset, with_tokens, bits, least):
     assert recall(*build(Language(offset=offset), with_tokens, bits=bits)) >= least
+
+
+@pytest.mark.parametrize("length", [1e-6, 1, 1e6])
+def test_without_token_ids_scattered_vectors_get_more_centroids_than_bunched_ones(length):
+    random = np.random.default_rng(0)
+    centres, is_scattered = unit(random.normal(size=(40, 32))), np.arange(8_000) % 2 == 0
+    noise = random.normal(size=(8_000, 32)) * np.where(is_scattered, 0.1, 0.03)[:, None]
+    vectors = ((centres[np.arange(8_000) % 40] + noise) * length).astype(np.float32)
+    _, found = Codebook.around(vectors).absorb(vectors, np.full(8_000, -1), np.zeros(0))
+    assert len(set(found[is_scattered])) > 3 * len(set(found[~is_scattered]))
 
 
 def test_an_index_grown_in_small_steps_is_nearly_as_good(built):

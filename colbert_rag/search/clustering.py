@@ -68,6 +68,6 @@ def nearest_in_groups(
     return found, gaps
 
 
-def nearest(vectors: np.ndarray, points: Points, basis: Basis) -> np.ndarray:
+def nearest(vectors: np.ndarray, points: Points, basis: Basis) -> tuple[np.ndarray, np.ndarray]:
     together = np.zeros(len(vectors), np.int8), np.zeros(len(points.rows), np.int8)
-    return nearest_in_groups(vectors, together[0], points, together[1], basis)[0]
+    return nearest_in_groups(vectors, together[0], points, together[1], basis)

@@ -21,10 +21,12 @@ from .layout import CENTROID_MASK, ZERO, Basis, Points, row_depth
 
 NO_TOKEN = -1
 VOCABULARY_LIMIT = 1 << 20
-# A group deserves this many centroids times the square root of its size.
+# A group deserves this many centroids times the square root of its size, and an anchor's also times its spread.
 TOKEN_FACTOR, ANCHOR_FACTOR = 0.4, 1.0
 TRAINING_SHARE = 4  # times the new centroids' share of their group
 ANCHORS = 1_024
+SPREAD_PRIOR = 16  # vectors of the usual spread that each anchor starts with, since a small batch says little
+WIDEST_SPREAD = 2
 CELL_FACTOR = 6  # times the square root of the number of centroids
 SETTLED = 24  # a guide stays put for a batch that adds less than one in this many of its vectors
 CELL_REFRESH = 1.1  # the cells are clustered again once the codebook calls for this many times more
@@ -78,10 +80,10 @@ class Codebook:
         founders = min(int(arrays["founders"][0]), len(groups))
         return cls(Basis.around(arrays["mean"]), centroids, guides, groups, anchors, cells, cell_of, founders)
 
-    @property
+    @cached_property
     def roughness(self) -> float:
-        """The extra effort that a search needs, because centroids added bit by bit fit less well."""
-        return 1 + 0.6 * (1 - self.founders / len(self))
+        """The extra effort that a search needs. Centroids fit less well if added bit by bit, or without tokens."""
+        return (1 + 0.6 * (1 - self.founders / len(self))) * (1 + float(np.mean(self.groups < 0)))
 
     @cached_property
     def cell_lists(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -110,9 +112,9 @@ class Codebook:
 
         `usage` counts the stored uses of each present centroid.
         """
-        book, groups = self._grouped(vectors, token_ids)
+        book, groups, spreads = self._grouped(vectors, token_ids)
         found, gaps = nearest_in_groups(vectors, groups, book.centroids, book.groups, book.basis)
-        centres, centre_groups = book._new_centres(vectors, groups, gaps, usage)
+        centres, centre_groups = book._new_centres(vectors, groups, gaps, usage, spreads)
         added = Points.quantise(centres, book.basis)
         closer, new_gaps = nearest_in_groups(vectors, groups, added, centre_groups, book.basis)
         found = np.where(new_gaps < gaps, closer + np.uint32(len(book)), found)
@@ -122,7 +124,8 @@ class Codebook:
         groups, founders = np.concatenate([book.groups, centre_groups]), book.founders or len(centres)
         return Codebook(book.basis, centroids, guides, groups, book.anchors, cells, cell_of, founders), found
 
-    def _grouped(self, vectors: np.ndarray, token_ids: np.ndarray) -> tuple["Codebook", np.ndarray]:
+    def _grouped(self, vectors: np.ndarray, token_ids: np.ndarray) -> tuple["Codebook", np.ndarray, np.ndarray]:
+        """A codebook with enough anchors, each vector's group, and each anchor's spread."""
         groups = np.where((token_ids >= 0) & (token_ids < VOCABULARY_LIMIT), token_ids, NO_TOKEN).astype(np.int32)
         # One id on most vectors, such as an image model's patch token, says nothing about them.
         counts = np.bincount(groups + 1)
@@ -130,17 +133,18 @@ class Codebook:
             groups[groups == counts.argmax() - 1] = NO_TOKEN
         loose = np.flatnonzero(groups == NO_TOKEN)
         if not len(loose):
-            return self, groups
+            return self, groups, np.ones(ANCHORS)
         book, missing = self, min(ANCHORS, -(-len(loose) // 64)) - len(self.anchors.rows)
         if missing > 0:
             added = Points.quantise(kmeans(vectors, [(loose, missing)])[0], self.basis)
             book = replace(self, anchors=self.anchors.followed_by(added))
         subset = vectors if len(loose) == len(vectors) else vectors[loose]
-        groups[loose] = -1 - nearest(subset, book.anchors, book.basis).astype(np.int32)
-        return book, groups
+        anchors, gaps = nearest(subset, book.anchors, book.basis)
+        groups[loose] = -1 - anchors.astype(np.int32)
+        return book, groups, _spreads(anchors, gaps)
 
     def _new_centres(
-        self, vectors: np.ndarray, groups: np.ndarray, gaps: np.ndarray, usage: np.ndarray
+        self, vectors: np.ndarray, groups: np.ndarray, gaps: np.ndarray, usage: np.ndarray, spreads: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         def per_group(members: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
             return np.bincount(members + ANCHORS, weights, minlength=max(groups.max(), 0) + ANCHORS + 1)
@@ -148,7 +152,7 @@ class Codebook:
         arriving = per_group(groups)
         names = np.flatnonzero(arriving)
         sizes, present = arriving[names], per_group(self.groups)[names]
-        factors = np.where(names < ANCHORS, ANCHOR_FACTOR, TOKEN_FACTOR)
+        factors = np.append(ANCHOR_FACTOR * spreads[::-1], TOKEN_FACTOR)[np.minimum(names, ANCHORS)]
         deserved = np.maximum(np.rint(factors * np.sqrt(per_group(self.groups, usage)[names] + sizes)), 1)
         wanted = np.clip(deserved - present, 0, sizes).astype(np.int64)
         if len(self) + wanted.sum() > CENTROID_MASK - VOCABULARY_LIMIT - ANCHORS:
@@ -191,8 +195,15 @@ class Codebook:
         if is_due:
             cells = Points.quantise(kmeans(vectors, [(homeless, deserved)])[0], self.basis)
         cell_of = np.pad(self.cell_of, (0, count - len(self)))
-        cell_of[homeless] = nearest(vectors, cells, self.basis)
+        cell_of[homeless] = nearest(vectors, cells, self.basis)[0]
         return cells, cell_of
+
+
+def _spreads(anchors: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Each anchor's mean squared distance to its vectors, over that of all. A wide one holds many rare words."""
+    relative = np.maximum(gaps, 0) / max(float(np.maximum(gaps, 0).mean()), 1e-30)
+    sums, counts = (np.bincount(anchors, weights, minlength=ANCHORS) for weights in (relative, None))
+    return np.minimum((sums + SPREAD_PRIOR) / (counts + SPREAD_PRIOR), WIDEST_SPREAD)
 
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
