@@ -129,7 +129,7 @@ def test_a_power_cut_at_each_step_leaves_the_old_state_or_the_new(name, fresh_co
 def test_a_writer_killed_at_random_loses_nothing_and_its_reader_lives(fresh_copy, full):
     folder, chance, model, number = fresh_copy(), random.Random(0), OLD, 0
     reader = LateInteractionIndex.open(folder)
-    for _ in range(500 if full else 25):
+    for turn in range(500 if full else 25):
         receipts, sender = os.pipe()
         if not (child := os.fork()):
             try:
@@ -140,13 +140,14 @@ def test_a_writer_killed_at_random_loses_nothing_and_its_reader_lives(fresh_copy
             finally:
                 os._exit(1)
         os.close(sender)
+        awaited = os.read(receipts, turn % 2)  # every other writer lands a step, however slow the disk
         time.sleep(chance.uniform(0, 0.03))
         seen = [workload.searched(reader)]
         time.sleep(chance.uniform(0, 0.05))
         os.kill(child, signal.SIGKILL)
         assert os.WIFSIGNALED(os.waitpid(child, 0)[1])
         with open(receipts, "rb") as stream:  # noqa: PTH123
-            acknowledged = len(stream.read())
+            acknowledged = len(awaited + stream.read())
         states = list(itertools.accumulate(range(number, number + acknowledged + 1), workload.after, initial=model))
         model, number = reopened(folder), number + acknowledged + 1
         assert model in states[-2:]

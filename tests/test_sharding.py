@@ -162,13 +162,16 @@ def test_the_wrong_count_kind_or_model_is_refused(index, tmp_path):
 def test_a_shard_that_is_down_or_missing_is_an_error(cluster, tmp_path):
     with ShardedIndex.open(tmp_path, 2, None) as index:
         index.add_vectors([np.ones((2, 8))] * 6, range(6))
-        process, index._shards._timeout = on_shard(index, 1, os.getpid), 0.5
-        os.kill(process, signal.SIGSTOP)
-        with pytest.raises(ShardError, match="2-of-2 has not answered"):
+        first, second = (on_shard(index, number, os.getpid) for number in range(2))
+        os.kill(first, signal.SIGSTOP)  # it is awaited first, so the short timeout never falls on a slow, sound shard
+        index._shards._timeout = 0.5
+        with pytest.raises(ShardError, match="1-of-2 has not answered"):
             index.search_vectors(np.ones((1, 8)))
         index._shards._timeout = 60
+        os.kill(first, signal.SIGCONT)
+        assert len(index.search_vectors(np.ones((1, 8)))) == 6
         shutil.rmtree(index._shards.folders[1])
-        os.kill(process, signal.SIGKILL)
+        os.kill(second, signal.SIGKILL)
         with pytest.raises(ShardError, match="2-of-2 is missing"):
             index.search_vectors(np.ones((1, 8)))
         ray.kill(index._shards._actors[0])
