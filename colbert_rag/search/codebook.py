@@ -152,6 +152,7 @@ class Codebook:
         arriving = per_group(groups)
         names = np.flatnonzero(arriving)
         sizes, present = arriving[names], per_group(self.groups)[names]
+        # Names hold the anchors, last first, and then the tokens, which share one factor.
         factors = np.append(ANCHOR_FACTOR * spreads[::-1], TOKEN_FACTOR)[np.minimum(names, ANCHORS)]
         deserved = np.maximum(np.rint(factors * np.sqrt(per_group(self.groups, usage)[names] + sizes)), 1)
         wanted = np.clip(deserved - present, 0, sizes).astype(np.int64)
@@ -201,7 +202,8 @@ class Codebook:
 
 def _spreads(anchors: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """Each anchor's mean squared distance to its vectors, over that of all. A wide one holds many rare words."""
-    relative = np.maximum(gaps, 0) / max(float(np.maximum(gaps, 0).mean()), 1e-30)
+    gaps = np.maximum(gaps, 0)
+    relative = gaps / max(float(gaps.mean()), 1e-30)
     sums, counts = (np.bincount(anchors, weights, minlength=ANCHORS) for weights in (relative, None))
     return np.minimum((sums + SPREAD_PRIOR) / (counts + SPREAD_PRIOR), WIDEST_SPREAD)
 
